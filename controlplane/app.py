@@ -52,6 +52,7 @@ from controlplane.sources.files import FileSource
 from controlplane.sources.kubernetes import KubernetesSource
 from controlplane.sources.openid import OpenIdSource
 from controlplane.status.balancers import BalancerReporter
+from controlplane.status.gateway_classes import ClassCreator
 from controlplane.status.replicas import Replicas
 from controlplane.status.reporter import MAX_IDLE_WAIT_SECONDS, StatusReporter
 from controlplane.status.writer import StatusWriter
@@ -86,6 +87,7 @@ class ServerOptions(NamedTuple):
     stream_lifetime: timedelta
     security: SecurityOptions | None
     injection: InjectionOptions | None
+    is_beside_istio: bool = False
 
 
 def _server_names(namespace: str, addresses: Sequence[Address]) -> list[str]:
@@ -111,6 +113,7 @@ class ControlPlane:
                 namespace=options.namespace,
                 system_roots=system_ca_bundle(),
                 reviews_secrets=bool(options.security),
+                takes_istio_class=not options.is_beside_istio,
             )
         )
         self._demands = Demands(self._committer)
@@ -186,6 +189,8 @@ class ControlPlane:
         async with asyncio.TaskGroup() as tasks:
             if ca:
                 tasks.create_task(CaBundlePublisher(client, ca).run())
+            if self._watcher:
+                tasks.create_task(ClassCreator(self._watcher, self._committer.compiler.db).run())
             tasks.create_task(self._balance(client, balancer_status))
 
     async def _balance(self, client: KubeClient | None, balancer_status: BalancerReporter | None) -> None:

@@ -73,6 +73,8 @@ class Kind(NamedTuple):
 
     # A 404 means that there are no such objects. Otherwise it is a failure, and the server is not ready.
     has_optional_crd: bool = True
+    # Many clusters never have it, so that is not logged. Older manifests give no right to it, so a 403 means none.
+    is_often_absent: bool = False
     # meshctl writes its status.
     has_status: bool = False
     # Injection reads it, so it reaches no proxy that is already running.
@@ -178,7 +180,12 @@ _security = partial(
     inbound_scope=InboundScope.NAMESPACE,
 )
 _gateway_api = partial(
-    Kind, is_exported=False, may_restrict=False, may_be_left_out=True, inbound_scope=InboundScope.NONE
+    Kind,
+    is_often_absent=True,
+    is_exported=False,
+    may_restrict=False,
+    may_be_left_out=True,
+    inbound_scope=InboundScope.NONE,
 )
 _route = partial(_gateway_api, affects_subsets=False, is_first_suspect=True, is_kept_apart=False)
 _AND_BETA = ("v1", "v1beta1")

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from controlplane.config.keys import ObjectKey
+from controlplane.config.keys import GroupKind, ObjectKey
 from controlplane.config.kinds import Changes, Kind, Parsed
 from controlplane.config.schema.limits import excess
-from controlplane.kube.api import MOST_RETRY_SECONDS, ApiError, reason_of
+from controlplane.kube.api import MOST_RETRY_SECONDS, ApiError, reason_of, status_of
 from controlplane.kube.client import OPENED, KubeClient
 from controlplane.model.value import Value
+from controlplane.sources.discovery import FORBIDDEN_SECONDS, GroupDiscovery
 from controlplane.sources.parsing import Publish, parse_as
 
 log = logging.getLogger(__name__)
@@ -47,14 +48,16 @@ _Writes = list[tuple[ObjectKey, StoredObject | None]]
 
 
 def key_of(kind: Kind, raw: dict[str, Any]) -> ObjectKey:
-    return kind.group_kind.key(raw["metadata"].get("namespace") or "default", raw["metadata"]["name"])
+    namespace = (raw["metadata"].get("namespace") or "default") if kind.is_namespaced else ""
+    return kind.group_kind.key(namespace, raw["metadata"]["name"])
 
 
 def stored(kind: Kind, api_root: str, raw: dict[str, Any]) -> StoredObject:
     metadata, key = raw["metadata"], key_of(kind, raw)
     marks = msgspec.json.encode([metadata.get(name) for name in ("uid", "labels", "annotations")], order="sorted")
+    scope = f"namespaces/{key.namespace}/" if key.namespace else ""
     return StoredObject(
-        path=f"{api_root}/namespaces/{key.namespace}/{kind.plural}/{key.name}",
+        path=f"{api_root}/{scope}{kind.plural}/{key.name}",
         resource_version=metadata.get("resourceVersion", ""),
         generation=metadata.get("generation", 0),
         marks=hash(marks),
@@ -81,13 +84,41 @@ class KubernetesSource:
     ) -> None:
         self.client, self.namespace, self.on_failure, self.observe = client, namespace, on_failure, observe
         self.on_read = on_read
+        self.discovery = {kind.group: GroupDiscovery(client, kind.group) for kind in kinds if kind.is_often_absent}
+        self.has_usual_kinds = asyncio.Event()  # All but those that are often absent have been listed.
         self._kinds = kinds
+        self._versions: dict[GroupKind, str] = {}
+        self._served = {kind.group_kind: asyncio.Event() for kind in kinds}
+        self._forbidden: set[GroupKind] = set()
         self._reflectors: list[_Reflector] = []
         self._catch_up: CatchUp | None = None
 
     @property
     def staleness(self) -> float:
         return self._catch_up.staleness if self._catch_up else 0
+
+    async def served_version(self, kind: GroupKind) -> str:
+        """The version in which a kind is read, as soon as the server has the kind."""
+        await self._served[kind].wait()
+        return self._versions[kind]
+
+    def note_version(self, kind: GroupKind, version: str | None) -> None:
+        """A kind is being watched. None says that the server has no such kind."""
+        self._forbidden.discard(kind)
+        if version:
+            self._versions[kind] = version
+            self._served[kind].set()
+        else:
+            self._served[kind].clear()
+
+    def note_forbidden(self, kind: GroupKind, error: Exception) -> None:
+        """Logs it once for the whole API group."""
+        if not any(other.group == kind.group for other in self._forbidden):
+            hint = "apply this version's manifests, with `meshctl install` or `helm upgrade`"
+            details = {"group": kind.group, "error": reason_of(error), "hint": hint}
+            log.warning("no right to read an API; its objects are ignored until there is", extra=details)
+        self._forbidden.add(kind)
+        self._served[kind].clear()
 
     def doubt_connections(self) -> None:
         """One has gone silent, and the others would each take their own time to show that they have too."""
@@ -100,9 +131,13 @@ class KubernetesSource:
         async with asyncio.TaskGroup() as tasks:
             for reflector in reflectors:
                 tasks.create_task(reflector.run())
-            for reflector in reflectors:
-                if reflector.kind.parse:
+            needed = [reflector for reflector in reflectors if reflector.kind.parse]
+            for reflector in needed:
+                if not reflector.kind.is_often_absent:
                     await reflector.listed.wait()
+            self.has_usual_kinds.set()
+            for reflector in needed:
+                await reflector.listed.wait()
             self._catch_up.release()  # A first list may be among what is kept for a kind that has fallen behind.
             on_loaded()
 
@@ -194,21 +229,32 @@ class _Reflector:
 
     async def run(self) -> None:
         while True:
+            is_early = not self._source.has_usual_kinds.is_set()
             try:
                 delay = await self._follow()
             except Exception as error:  # Whatever goes wrong, the last config stays and we try again.
-                self._failures += 1
-                self._fall_behind(error)
-                delay = self._recover(error)
-            await asyncio.sleep(delay)
+                if not self.kind.is_often_absent or status_of(error) != 403 or self._known:
+                    delay = self._recover(error)
+                elif is_early:  # An API server that is starting forbids everything for a moment.
+                    await self._source.has_usual_kinds.wait()
+                    continue
+                else:
+                    delay = self._leave_out(error)
+            await (self._until_installed() if delay is None else asyncio.sleep(delay))
 
-    async def _follow(self) -> float:
-        """Returns how long to wait."""
+    async def _until_installed(self) -> None:
+        if self.kind.is_often_absent:
+            await self._source.discovery[self.kind.group].until_served(self.kind)
+        else:
+            await asyncio.sleep(MISSING_CRD_SECONDS if self.kind.parse else UNSUPPORTED_KIND_SECONDS)
+
+    async def _follow(self) -> float | None:
+        """Returns how long to wait, or None if the server has no such kind."""
         try:
             async with asyncio.timeout(None) as self._attempt:
                 if not (self._version or await self._list()):
                     self._failures = 0
-                    return MISSING_CRD_SECONDS if self.kind.parse else UNSUPPORTED_KIND_SECONDS
+                    return None
                 started = self._loop.time()
                 await self._watch()
                 return max(started + 0.05 - self._loop.time(), 0)
@@ -229,8 +275,17 @@ class _Reflector:
         self._failures, self._complaint = 0, ""
         self._catch_up.arrive(self)
 
+    def _leave_out(self, error: Exception) -> float:
+        """Takes a kind that we may not read to have no objects. Returns how long to wait."""
+        self._source.note_forbidden(self.kind.group_kind, error)
+        self._version = ""
+        self._replace([])
+        return FORBIDDEN_SECONDS
+
     def _recover(self, error: Exception) -> float:
         """Returns how long to wait."""
+        self._failures += 1
+        self._fall_behind(error)
         backoff = min(0.05 * 2.0 ** min(self._failures, 10), MAX_BACKOFF_SECONDS) * random.uniform(0.5, 1)
         status, retry_after = (error.status, error.retry_after or 0) if isinstance(error, ApiError) else (0, 0)
         delay = max(backoff, min(retry_after, MOST_RETRY_SECONDS))
@@ -267,7 +322,8 @@ class _Reflector:
             self._version = listed_at
             self._replace(found)
             return True
-        if self.kind.parse:
+        self._source.note_version(self.kind.group_kind, None)
+        if self.kind.parse and not self.kind.is_often_absent:
             self._complain("the kind is not installed; it will be read once its CRD exists", "no such CRD")
         self._replace([])
         return False
@@ -303,6 +359,7 @@ class _Reflector:
             async for event, raw in self._client.watch(self._path, self.kind.field_selector, self._version):
                 self._heard_at = self._loop.time()
                 if event == OPENED:
+                    self._source.note_version(self.kind.group_kind, self._root.rpartition("/")[2])
                     stack.callback(self._loop.call_later(REPLAY_SECONDS, self._confirm).cancel)
                     continue
                 if event == "DELETED":

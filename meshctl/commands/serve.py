@@ -72,6 +72,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--image", help="meshctl's image for injected pods (default: that of the container meshctl of $POD_NAME)")
     add("--envoy-image", metavar="IMAGE", help="Envoy's (default: that of the init container envoy of $POD_NAME)")
     add("--injection", metavar="JSON", help="the defaults of injected pods, which the chart makes from its values")
+    add("--beside-istio", action="store_true", help="leave the GatewayClass istio to Istio, which is installed too")
     parser.add_argument("--log-level", choices=["debug", "info", "warning", "error"], default="info")
     parser.add_argument("--log-format", choices=["json", "text"], default="json")
 
@@ -139,6 +140,7 @@ def run(args: argparse.Namespace) -> int:
         injection=app.InjectionOptions(args.webhooks, args.image, args.envoy_image, defaults)
         if args.webhooks
         else None,
+        is_beside_istio=args.beside_istio,
     )
     logs.configure(args.log_level, as_json=args.log_format == "json")
     memory.tune()

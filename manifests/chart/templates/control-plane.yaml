@@ -62,6 +62,9 @@ spec:
             - --log-level={{ $values.logLevel }}
             - {{ printf "--certificate-lifetime=%s" $values.certificateLifetime | toJson }}
             - {{ printf "--injection=%s" (toJson $injection) | replace "$" "$$" | toJson }}
+            {{- if .Values.besideIstio }}
+            - --beside-istio
+            {{- end }}
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}

@@ -65,6 +65,18 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [ingresses/status]
     verbs: [patch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources:
+      - backendtlspolicies/status
+      - gatewayclasses/status
+      - gateways/status
+      - grpcroutes/status
+      - httproutes/status
+      - listenersets/status
+      - tcproutes/status
+      - tlsroutes/status
+      - udproutes/status
+    verbs: [patch]
   - apiGroups: [networking.istio.io]
     resources:
       - destinationrules/status
@@ -89,6 +101,14 @@ rules:
   - apiGroups: [meshctl.io]
     resources: [ratelimits/status]
     verbs: [patch]
+  # Making our GatewayClasses, and saying on them whether the Gateway API's version is supported.
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses]
+    verbs: [create]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [gatewayclasses.gateway.networking.k8s.io]
+    verbs: [list, watch]
   # Finding out which pod a proxy's token belongs to.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
