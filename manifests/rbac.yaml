@@ -59,6 +59,10 @@ rules:
   - apiGroups: [meshctl.io]
     resources: [ratelimits]
     verbs: [list, watch]
+  # The CA bundles and parameters that Gateways and BackendTLSPolicies name. None is read until one is named.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch]
   # Saying on each object whether it is live.
   - apiGroups: [""]
     resources: [services/status]

@@ -103,8 +103,6 @@ def may_be_lost_policy(raw: object, parsed: Parsed) -> bool:
     if not (isinstance(raw, dict) and is_manifest(raw)):
         return False
     metadata = raw["metadata"] if isinstance(raw.get("metadata"), dict) else {}
-    if parsed.key.is_a(keys.CONFIG_MAP) and parsed.key.name != mesh_config.NAME:
-        return False
     if not parsed.key.is_a(keys.DOCUMENT):
         is_misplaced = "namespace" not in metadata and _has_like("namespace", [*metadata, *raw])
         return kind_of(parsed.key).may_restrict and is_misplaced

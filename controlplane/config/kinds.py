@@ -24,6 +24,7 @@ from controlplane.config.istio import (
 )
 from controlplane.config.keys import GroupKind, ObjectKey
 from controlplane.config.kubernetes import (
+    config_map,
     endpoint_slice,
     ingress,
     namespace,
@@ -70,6 +71,8 @@ class Kind(NamedTuple):
     instead: str = ""
     # Drops what no tool reads of an object, for those that keep a cluster's objects as they are written.
     trim: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    # Its objects matter only where others name them. A cluster's are not read until this is true of some object.
+    is_needed_for: Callable[[ObjectKey, dict[str, Any]], bool] | None = None
 
     # A 404 means that there are no such objects. Otherwise it is a failure, and the server is not ready.
     has_optional_crd: bool = True
@@ -197,6 +200,17 @@ _NOT_CERTIFICATES = ",".join(
 )
 _FOR_PLUGINS = "an AuthorizationPolicy with the action CUSTOM can hand requests to a service of your own"
 _EXTENSIONS = "extensions.istio.io"
+# Every ConfigMap that does not have the name of the mesh's settings.
+CONFIG_MAPS = built_in_kind(
+    keys.CONFIG_MAP,
+    config_map.parse,
+    field_selector=f"metadata.name!={mesh_config.NAME}",
+    trim=config_map.trim,
+    is_needed_for=config_map.is_needed_for,
+    affects_subsets=False,
+    inbound_scope=InboundScope.NONE,
+    may_be_left_out=True,
+)
 
 KINDS = (
     built_in_kind(keys.NAMESPACE, namespace.parse, is_namespaced=False, is_kept_apart=False),
@@ -220,6 +234,7 @@ KINDS = (
         may_restrict=True,  # By REGISTRY_ONLY.
         keeps_last_version=True,
     ),
+    CONFIG_MAPS,
     _churning(keys.ENDPOINT_SLICE, endpoint_slice.parse, may_be_left_out=True),
     built_in_kind(
         keys.INGRESS_CLASS,
@@ -363,7 +378,7 @@ KINDS = (
 )
 # Read from files only. A cluster mirrors its own Endpoints to EndpointSlices.
 ENDPOINTS = _churning(keys.ENDPOINTS, endpoint_slice.parse_endpoints, may_be_left_out=True)
-_BY_GROUP_KIND = {kind.group_kind: kind for kind in (*KINDS, ENDPOINTS)}
+_BY_GROUP_KIND = {kind.group_kind: kind for kind in (*KINDS, ENDPOINTS) if kind is not CONFIG_MAPS}
 # Only `meshctl analyze` lists these, so the server needs no right to.
 SERVICE_ACCOUNTS = built_in_kind(keys.SERVICE_ACCOUNT, service_account.parse)
 # The answer to a review is compiled like an object, but it is neither listed nor read from a file.
@@ -373,6 +388,8 @@ _TRAITS = _BY_GROUP_KIND | {keys.ACCESS_REVIEW: _REVIEW}
 
 def kind_of(key: ObjectKey) -> Kind:
     """An object's kind. One that meshctl does not read has the default traits."""
+    if key.is_a(keys.CONFIG_MAP) and key.name != mesh_config.NAME:
+        return CONFIG_MAPS
     return _TRAITS.get(key.group_kind) or Kind(key.group_kind)
 
 
@@ -386,6 +403,8 @@ def kind_written(raw: object) -> Kind | None:
     if not (isinstance(raw, dict) and isinstance(name := raw.get("kind"), str)):
         return None
     group = str(raw.get("apiVersion")).rpartition("/")[0]
+    if (group, name) == keys.CONFIG_MAP and isinstance(metadata := raw.get("metadata"), dict):
+        return kind_of(keys.CONFIG_MAP.key("", str(metadata.get("name"))))
     return _BY_GROUP_KIND.get(GroupKind(group, name)) or next(iter(kinds_named(name)), None)
 
 

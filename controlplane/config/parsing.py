@@ -9,7 +9,9 @@ from controlplane.config.diagnostics import Code, Report
 from controlplane.config.istio.annotations import check_annotations
 from controlplane.config.keys import CONFIG_MAP, ENDPOINT_SLICE, ENDPOINTS, MESHCTL, SECRET, SERVICE, ObjectKey
 from controlplane.config.kinds import KINDS, Kind, Parsed, kind_written, kinds_named
+from controlplane.config.kubernetes.config_map import ConfigMap
 from controlplane.config.kubernetes.pod import Pod
+from controlplane.config.mesh.mesh_config import NAME
 from controlplane.config.meta import Meta, annotations_of
 from controlplane.config.schema.scalars import DnsLabel, OptionalDnsLabel, matching
 from controlplane.config.schema.spec import REQUIRED, SLIP, PartialSpec, decode, likely_field
@@ -43,6 +45,9 @@ def _check_envelope(raw: dict[str, Any], value: object, report: Report) -> None:
     if not _NAME.fullmatch(report.subject.name):
         hint = "use lower-case letters, digits, hyphens and dots"
         report.add(Code.INVALID_FIELD, ("metadata", "name"), "a cluster refuses an object with this name", hint)
+    if isinstance(value, ConfigMap) and not value.entries:
+        hint = f"if it has the mesh's settings, name it {NAME}"
+        report.add(Code.UNRELATED_KIND, ("kind",), "meshctl reads no entry of this ConfigMap", hint)
     if isinstance(value, Pod) and not value.addresses and not value.has_finished:
         message, hint = "without an address, the Pod is no Service's endpoint", "write the address at which it listens"
         report.add(Code.NO_EFFECT, ("status", "podIP"), message, hint)

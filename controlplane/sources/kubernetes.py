@@ -83,13 +83,14 @@ class KubernetesSource:
         on_read: Callable[[ObjectKey, dict[str, Any]], None] = lambda _key, _raw: None,
     ) -> None:
         self.client, self.namespace, self.on_failure, self.observe = client, namespace, on_failure, observe
-        self.on_read = on_read
+        self._on_read = on_read
         self.discovery = {kind.group: GroupDiscovery(client, kind.group) for kind in kinds if kind.is_often_absent}
         self.has_usual_kinds = asyncio.Event()  # All but those that are often absent have been listed.
         self._kinds = kinds
         self._versions: dict[GroupKind, str] = {}
         self._served = {kind.group_kind: asyncio.Event() for kind in kinds}
         self._forbidden: set[GroupKind] = set()
+        self._named: list[_NamedReflector] = []
         self._reflectors: list[_Reflector] = []
         self._catch_up: CatchUp | None = None
 
@@ -120,6 +121,11 @@ class KubernetesSource:
         self._forbidden.add(kind)
         self._served[kind].clear()
 
+    def on_read(self, key: ObjectKey, raw: dict[str, Any]) -> None:
+        self._on_read(key, raw)
+        for reflector in self._named:
+            reflector.notice(key, raw)
+
     def doubt_connections(self) -> None:
         """One has gone silent, and the others would each take their own time to show that they have too."""
         for reflector in self._reflectors:
@@ -127,17 +133,19 @@ class KubernetesSource:
 
     async def run(self, publish: Publish, on_loaded: Callable[[], None]) -> None:
         self._catch_up = CatchUp(publish, self.observe)
-        reflectors = self._reflectors = [_Reflector(self, kind, self._catch_up) for kind in self._kinds]
+        always = [_Reflector(self, kind, self._catch_up) for kind in self._kinds if not kind.is_needed_for]
+        self._named = [_NamedReflector(self, kind, self._catch_up) for kind in self._kinds if kind.is_needed_for]
+        reflectors = self._reflectors = [*always, *self._named]
         async with asyncio.TaskGroup() as tasks:
             for reflector in reflectors:
                 tasks.create_task(reflector.run())
-            needed = [reflector for reflector in reflectors if reflector.kind.parse]
-            for reflector in needed:
-                if not reflector.kind.is_often_absent:
+            for reflector in always:
+                if reflector.is_needed and not reflector.kind.is_often_absent:
                     await reflector.listed.wait()
             self.has_usual_kinds.set()
-            for reflector in needed:
-                await reflector.listed.wait()
+            for reflector in reflectors:  # Those that are named come last, when it is known whether they are needed.
+                if reflector.is_needed:
+                    await reflector.listed.wait()
             self._catch_up.release()  # A first list may be among what is kept for a kind that has fallen behind.
             on_loaded()
 
@@ -214,6 +222,7 @@ class _Reflector:
     def __init__(self, source: KubernetesSource, kind: Kind, catch_up: CatchUp) -> None:
         self.kind = kind
         self.listed = asyncio.Event()
+        self.is_needed = bool(kind.parse)  # Nothing is served before its first list.
         self._client = source.client
         self._scope = f"namespaces/{source.namespace}/" if kind.only_own_namespace else ""
         self._source, self._catch_up = source, catch_up
@@ -367,3 +376,42 @@ class _Reflector:
                 elif event != "BOOKMARK":
                     self._take([self._read(raw)])
                 self._version = raw["metadata"]["resourceVersion"]
+
+
+class _NamedReflector(_Reflector):
+    """The list and watch of a kind whose objects matter only where others name them.
+
+    It starts with the first object that may name one. An edit to what is not kept of an object is not published.
+    """
+
+    def __init__(self, source: KubernetesSource, kind: Kind, catch_up: CatchUp) -> None:
+        super().__init__(source, kind, catch_up)
+        self.is_needed = False
+        self._started = asyncio.Event()
+        self._values: dict[ObjectKey, object] = {}
+
+    def notice(self, key: ObjectKey, raw: dict[str, Any]) -> None:
+        if not self.is_needed and self.kind.is_needed_for and self.kind.is_needed_for(key, raw):
+            self.is_needed = True
+            self._started.set()
+
+    async def run(self) -> None:
+        await self._started.wait()
+        await super().run()
+
+    def _recover(self, error: Exception) -> float:
+        delay = super()._recover(error)
+        if status_of(error) == 403:  # That costs only the objects that name one.
+            self.listed.set()
+            self._catch_up.arrive(self)
+        return delay
+
+    def _take(self, written: list[_Read], deleted: Collection[ObjectKey] = ()) -> None:
+        for key in deleted:
+            self._values.pop(key, None)
+        changed = []
+        for read in written:
+            if read.parsed and read.parsed.value != self._values.get(read.key):
+                self._values[read.key] = read.parsed.value
+                changed.append(read)
+        super()._take(changed, deleted)

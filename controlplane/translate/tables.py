@@ -20,6 +20,7 @@ from controlplane.config.istio.sidecar import Sidecar
 from controlplane.config.istio.telemetry import Telemetry
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.keys import GroupKind, ObjectKey
+from controlplane.config.kubernetes.config_map import ConfigMap
 from controlplane.config.kubernetes.endpoint_slice import EndpointSlice
 from controlplane.config.kubernetes.ingress import Ingress, IngressClass
 from controlplane.config.kubernetes.namespace import Namespace
@@ -79,7 +80,7 @@ KUBERNETES_GATEWAYS: Table[ObjectKey, gatewayapi.Gateway] = _table_of(keys.KUBER
 LISTENER_SETS: Table[ObjectKey, gatewayapi.ListenerSet] = _table_of(keys.LISTENER_SET)
 REFERENCE_GRANTS: Table[ObjectKey, ReferenceGrant] = _table_of(keys.REFERENCE_GRANT)
 ROUTES: dict[GroupKind, Table[ObjectKey, Route]] = {kind: _table_of(kind) for kind in ROUTE_KINDS}
-MESH_CONFIGS: Table[ObjectKey, MeshConfig] = _table_of(keys.CONFIG_MAP)
+_CONFIG_MAPS: Table[ObjectKey, MeshConfig | ConfigMap] = _table_of(keys.CONFIG_MAP)
 
 
 def settings(db: Database) -> CompilerSettings:
@@ -91,7 +92,14 @@ def mesh_config_key(db: Database) -> ObjectKey:
 
 
 def mesh_config(db: Database) -> MeshConfig:
-    return db.get(MESH_CONFIGS, mesh_config_key(db)) or MeshConfig()
+    found = db.get(_CONFIG_MAPS, mesh_config_key(db))
+    return found if isinstance(found, MeshConfig) else MeshConfig()
+
+
+def config_map(db: Database, key: ObjectKey) -> ConfigMap | None:
+    """A ConfigMap that an object names. One with the name of the mesh's settings is never found."""
+    found = db.get(_CONFIG_MAPS, key)
+    return found if isinstance(found, ConfigMap) else None
 
 
 @query

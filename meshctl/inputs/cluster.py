@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import starmap
 
 from controlplane.config.keys import NODE, POD, GroupKind, ObjectKey
 from controlplane.config.kinds import Kind, Parsed
@@ -77,9 +78,16 @@ def find_mesh_namespace(cluster: KubeCluster) -> str:
 
 
 def read_cluster(
-    cluster: KubeCluster, kinds: Sequence[Kind], namespaces: Collection[str], mesh_namespace: str
+    cluster: KubeCluster,
+    kinds: Sequence[Kind],
+    namespaces: Collection[str],
+    mesh_namespace: str,
+    others: Collection[tuple[ObjectKey, Object]] = (),
 ) -> Listing:
-    """Lists these kinds. A kind that may not be listed everywhere is listed in each of `namespaces`."""
+    """Lists these kinds. A kind that may not be listed everywhere is listed in each of `namespaces`.
+
+    A kind whose objects matter only where they are named is left out, unless what was listed or `others` needs it.
+    """
 
     def read(kind: Kind) -> tuple[list[Object] | None, frozenset[str] | None]:
         try:
@@ -97,8 +105,9 @@ def read_cluster(
 
     cluster.get("/version", "the server's version")  # Elsewhere, a 404 is taken for a kind that is not installed.
     listing, not_installed = Listing(mesh_namespace=mesh_namespace), []
-    with ThreadPoolExecutor(_CONNECTIONS) as pool:
-        for kind, (items, limit) in zip(kinds, pool.map(read, kinds), strict=True):
+
+    def add(these: list[Kind]) -> None:
+        for kind, (items, limit) in zip(these, pool.map(read, these), strict=True):
             if limit is not None:
                 listing.limits[kind.group_kind] = limit
             if items is None and kind.parse:
@@ -106,6 +115,11 @@ def read_cluster(
             for item in items or ():
                 parsed = parse_as(kind, item)
                 listing.objects[parsed.key], listing.raw[parsed.key] = parsed, item
+
+    with ThreadPoolExecutor(_CONNECTIONS) as pool:
+        add([kind for kind in kinds if not kind.is_needed_for])
+        known = [*others, *listing.raw.items()]
+        add([kind for kind in kinds if kind.is_needed_for and any(starmap(kind.is_needed_for, known))])
     by_limit = defaultdict(list)
     for limited, limit in listing.limits.items():
         by_limit[", ".join(sorted(limit))].append(limited.kind)

@@ -97,7 +97,7 @@ def read(options: InputOptions, kinds: Sequence[Kind] = KINDS, earlier: Files | 
     written = [(written_key(written.content), written.content) for written in files.manifests]
     mesh_namespace = find_mesh_namespace(cluster) if options.finds_mesh_namespace else options.mesh_namespace
     named = {namespace, mesh_namespace, *(key.namespace for key, _ in written)}
-    listing = read_cluster(cluster, kinds, named - {""}, mesh_namespace)
+    listing = read_cluster(cluster, kinds, named - {""}, mesh_namespace, [(key, map_at(raw)) for key, raw in written])
     listing.workloads = read_workloads(
         cluster, {key: text_at(raw, "apiVersion") for key, raw in written if pod_template(raw)}
     )

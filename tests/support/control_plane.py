@@ -79,8 +79,8 @@ class Host:
     def call(self, function):
         return function()
 
-    def run(self, *argv):
-        return subprocess.run(argv, capture_output=True, text=True, check=True).stdout
+    def run(self, *argv, stdin=None):
+        return subprocess.run(argv, input=stdin, capture_output=True, text=True, check=True).stdout
 
     def spawn(self, argv, log, **options):
         with log.open("ab") as output:

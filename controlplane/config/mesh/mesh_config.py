@@ -225,15 +225,7 @@ def _naming(spec: MeshSpec, report: Report) -> Naming:
     return Naming(spec.cluster_domain, spec.root_namespace, for_services, for_routes, for_rules)
 
 
-def parse(meta: Meta, raw: dict[str, Any], report: Report) -> MeshConfig | None:
-    if meta.name != NAME:
-        report.add(
-            Code.UNRELATED_KIND,
-            ("kind",),
-            f"meshctl reads no ConfigMap but the one named {NAME}",
-            "rename it if it has the settings",
-        )
-        return None
+def parse(_: Meta, raw: dict[str, Any], report: Report) -> MeshConfig | None:
     data = schema.decode(_Data, raw.get("data") or {}, ("data",), report, _KEPT.consequence)
     strays = dict(sorted(_misplaced(raw, data.mesh or {})))
     for path, hint in strays.items():

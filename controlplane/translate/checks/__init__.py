@@ -3,6 +3,7 @@
 from controlplane.config import keys
 from controlplane.config.diagnostics import Diagnostic, Report
 from controlplane.config.keys import GroupKind, ObjectKey
+from controlplane.config.kinds import CONFIG_MAPS, kind_of
 from controlplane.incremental import Database, query
 from controlplane.translate.checks import (
     authorization,
@@ -47,7 +48,7 @@ _CHECKED_KINDS = frozenset(ROUTE_KINDS).union(*_ALL_CHECKS)
 
 
 def has_checks(key: ObjectKey) -> bool:
-    return key.group_kind in _CHECKED_KINDS
+    return key.group_kind in _CHECKED_KINDS and kind_of(key) is not CONFIG_MAPS
 
 
 @query

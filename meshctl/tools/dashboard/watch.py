@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import logging
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from controlplane.config.keys import ObjectKey
@@ -110,9 +111,10 @@ class ClusterWatch:
             await asyncio.sleep(RELIST_SECONDS)
             if not self._is_watching:
                 continue
+            known = self.listing().raw.items()
             try:
                 now = await in_thread(
-                    lambda: read_cluster(self._cluster, kinds, namespaces, self._listed.mesh_namespace)
+                    partial(read_cluster, self._cluster, kinds, namespaces, self._listed.mesh_namespace, known)
                 )
             except UserError as error:
                 self._relist_problem = str(error)

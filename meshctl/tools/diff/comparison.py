@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterator
 from controlplane.config.diagnostics import Code
 from controlplane.config.keys import CONFIG_MAP, DOCUMENT, FILE, ObjectKey
 from controlplane.config.kinds import KINDS, Origin, Parsed, kind_of
+from controlplane.config.kubernetes.config_map import ConfigMap
 from controlplane.config.mesh.mesh_config import NAME
 from controlplane.explain.proxy_settings import mesh_proxy_defaults
 from controlplane.pipeline.sidecar import may_shape_inbound
@@ -106,6 +107,8 @@ def _require_rights(after: LoadedInputs, cluster: Listing) -> None:
     unseen = [key for key, raw in cluster.workloads.items() if raw is None]
     is_read = {kind.group_kind for kind in KINDS if not kind.only_own_namespace}
     for key in after.written.objects.keys() - after.written.owners.keys():
+        if key.is_a(CONFIG_MAP) and (key.name == NAME or not _is_read(after.written.objects[key])):
+            continue
         if key.group_kind in is_read and key.namespace not in cluster.limits.get(key.group_kind, (key.namespace,)):
             unseen.append(key)
     if unseen:
@@ -221,8 +224,8 @@ def _objects(inputs: LoadedInputs) -> dict[ObjectKey, Parsed]:
 
 
 def _is_read(parsed: Parsed) -> bool:
-    """Whether a mesh reads it. Of ConfigMaps, it reads only its own."""
-    return not parsed.key.is_a(CONFIG_MAP) or parsed.key.name == NAME
+    """Whether a mesh reads it. Of most ConfigMaps, it reads nothing."""
+    return not isinstance(parsed.value, ConfigMap) or bool(parsed.value.entries)
 
 
 def _meaning(inputs: LoadedInputs, parsed: Parsed) -> object:
