@@ -95,6 +95,11 @@ class Diagnostic(Value, frozen=True):
         return field_name(self.path)
 
     @property
+    def text(self) -> str:
+        """As a status shows it."""
+        return (f"{self.field}: " if self.path else "") + self.message + (f" (hint: {self.hint})" if self.hint else "")
+
+    @property
     def problem(self) -> tuple[Code, ObjectKey, FieldPath, str]:
         """What makes two diagnostics the same problem. A hint that lists what exists changes as other objects do."""
         return self.code, self.subject, self.path, self.message

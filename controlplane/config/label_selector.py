@@ -6,6 +6,8 @@ from controlplane.config.diagnostics import Code, Report
 from controlplane.config.schema.spec import REQUIRED, Spec
 from controlplane.model.value import Labels, Value
 
+NAME_LABEL = "kubernetes.io/metadata.name"  # Every namespace has it.
+
 
 class _Expression(Spec, frozen=True):
     key: Annotated[str, REQUIRED] = ""
@@ -41,6 +43,11 @@ class LabelSelector(Value, frozen=True):
         """Those that everything it selects has."""
         exact = (each for each in self.requirements if len(each.values) == 1 and not each.is_negated)
         return frozenset((each.key, each.values[0]) for each in exact)
+
+    @property
+    def is_by_name(self) -> bool:
+        """Whether a namespace's name is all that it looks at."""
+        return all(requirement.key == NAME_LABEL for requirement in self.requirements)
 
     def selects(self, labels: Labels) -> bool:
         known = dict(labels)

@@ -87,10 +87,10 @@ def _unused_route_sets(db: Database, caller: Caller, host: str, routes: Iterable
     not_imported = {
         found.meta.key
         for found in ranked.winners
-        if not any(egress.imports.has_rules(found.meta.namespace, found.hosts) for egress in caller.listeners)
+        if not any(egress.imports.has_rules(found.meta.namespace, found.mesh_hosts) for egress in caller.listeners)
     }
     selection = select(
-        ranked, not_imported - used, lambda found: [found] if found.meta.key in used else [], merges=True
+        ranked, not_imported - used, lambda found: [found] if found.meta.key in used else [], lambda *_: True
     )
     return sorted(selection.losers, key=lambda loser: loser.source)
 

@@ -2,12 +2,13 @@
 
 from controlplane.incremental.database import Database, Query, Watch, query
 from controlplane.incremental.parts import Part, for_each, split
-from controlplane.incremental.tables import Index, LabelIndex, SelectorIndex, Table
+from controlplane.incremental.tables import Index, LabelIndex, NestedIndex, SelectorIndex, Table
 
 __all__ = [
     "Database",
     "Index",
     "LabelIndex",
+    "NestedIndex",
     "Part",
     "Query",
     "SelectorIndex",

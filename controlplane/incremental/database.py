@@ -16,10 +16,11 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from controlplane.incremental.matching import Keys, LabelSets, Selectors
-from controlplane.incremental.tables import Index, LabelIndex, SelectorIndex, Table
+from controlplane.incremental.matching import Keys, LabelSets, Members, Selectors
+from controlplane.incremental.tables import Index, LabelIndex, NestedIndex, SelectorIndex, Table
 
 K = TypeVar("K", bound=Hashable)
+M = TypeVar("M", bound=Hashable)
 V = TypeVar("V")
 R = TypeVar("R")
 P = ParamSpec("P")
@@ -132,6 +133,7 @@ class Database:
         self._buckets: dict[Index[Any, Any], dict[Any, dict[Any, Any]]] = {}  # Only of indexes that have been read.
         self._filed: dict[Index[Any, Any], Keys] = {}  # Of indexes that match: the keys of rows, and those being read.
         self._asked: dict[Index[Any, Any], Keys] = {}
+        self._members: dict[Index[Any, Any], Members] = {}
         self._staged: dict[tuple[Table[Any, Any], Any], Any] = {}
         self._nodes: dict[Any, dict[Any, _Node]] = defaultdict(dict)
         self._reads: dict[_Node, None] | None = None  # Those of the query that is running, and its rank.
@@ -169,6 +171,13 @@ class Database:
         self._read(index, key)
         return [bucket[row] for row in sorted(bucket)] if (bucket := buckets.get(key)) else []
 
+    def members(self, index: NestedIndex[K, M, Any], place: K) -> list[M]:
+        """Those under which something is filed, in order."""
+        if index not in self._buckets:
+            self._build(index)
+        self._read(self._members[index], place)
+        return self._members[index].of(place)
+
     def _find_matching(self, index: Index[Any, R], key: Any) -> list[R]:
         if not self._filed[index].has_place(key[0]):  # Most namespaces have no such rule, and one read does for all.
             self._read(self._filed[index], key[0])
@@ -181,16 +190,24 @@ class Database:
 
     def _build(self, index: Index[Any, Any]) -> dict[Any, dict[Any, Any]]:
         buckets: dict[Any, dict[Any, Any]] = {}
-        for row_key, row in self._rows[index.table].items():
+        for row_key, row in itertools.chain(*(self._rows[table].items() for table in index.tables)):
             for key, value in index.entries(row):
                 buckets.setdefault(key, {})[row_key] = value
         if isinstance(index, SelectorIndex | LabelIndex):
             sides: tuple[Keys, Keys] = Selectors(), LabelSets()
             self._filed[index], self._asked[index] = sides if isinstance(index, SelectorIndex) else sides[::-1]
-            for key in buckets:
-                self._filed[index].add(key)
+        elif isinstance(index, NestedIndex):
+            self._members[index] = Members()
+        for key in buckets:
+            self._note_key(index, key, is_filed=True)
         self._buckets[index] = buckets
         return buckets
+
+    def _note_key(self, index: Index[Any, Any], key: Any, is_filed: bool) -> list[tuple[Any, Any]]:
+        """Note that a key has its first row, or has lost its last. Returns the slots that this changes."""
+        if keys := self._filed.get(index) or self._members.get(index):
+            (keys.add if is_filed else keys.remove)(key)
+        return [(keys, key[0])] if isinstance(keys, Members) else []
 
     def _slots_of(self, index: Index[Any, Any], key: Any) -> list[tuple[Any, Any]]:
         """Those in which a row that is filed under the key is seen."""
@@ -328,11 +345,10 @@ class Database:
                 del buckets[index_key][key]
                 if not buckets[index_key]:
                     del buckets[index_key]
-                    if index in self._filed:
-                        self._filed[index].remove(index_key)
+                    slots += self._note_key(index, index_key, is_filed=False)
             for index_key, value in after.items():
-                if index in self._filed and index_key not in buckets:
-                    self._filed[index].add(index_key)
+                if index_key not in buckets:
+                    slots += self._note_key(index, index_key, is_filed=True)
                 buckets.setdefault(index_key, {})[key] = value
                 if index_key not in before or before[index_key] != value:
                     slots += self._slots_of(index, index_key)

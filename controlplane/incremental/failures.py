@@ -43,5 +43,6 @@ def rows_near(db: Database, calls: Collection[Call]) -> Iterator[tuple[int, Row]
 def _rows(db: Database, node: _Node) -> Iterable[Row]:
     if isinstance(node.source, Index):
         buckets = (db._buckets[node.source].get(key, ()) for key in db._keys_behind(node.source, node.key))
-        return [(node.source.table, key) for bucket in buckets for key in bucket]
+        tables = node.source.tables
+        return [(table, key) for bucket in buckets for key in bucket for table in tables if key in db._rows[table]]
     return [(node.source, node.key)] if isinstance(node.source, Table) else []

@@ -70,3 +70,21 @@ class LabelSets:
 
 
 Keys = Selectors | LabelSets
+
+
+class Members:
+    """The members that each place has."""
+
+    def __init__(self) -> None:
+        self._places: dict[Hashable, set[Any]] = {}
+
+    def add(self, key: tuple[Hashable, Any]) -> None:
+        self._places.setdefault(key[0], set()).add(key[1])
+
+    def remove(self, key: tuple[Hashable, Any]) -> None:
+        self._places[key[0]].remove(key[1])
+        if not self._places[key[0]]:
+            del self._places[key[0]]
+
+    def of(self, place: Hashable) -> list[Any]:
+        return sorted(self._places.get(place, ()))

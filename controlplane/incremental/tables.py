@@ -1,11 +1,12 @@
 """How the inputs are declared: tables, and the indexes that find their rows."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 from controlplane.incremental.matching import Key
 
 K = TypeVar("K", bound=Hashable)
+M = TypeVar("M", bound=Hashable)
 V = TypeVar("V")
 R = TypeVar("R")
 
@@ -18,12 +19,22 @@ class Table(Generic[K, V]):
 
 
 class Index(Generic[K, R]):
-    """An index of a table, with each row under any number of keys. A reader re-runs only if its key's values change."""
+    """An index of a table, with each row under any number of keys. A reader re-runs only if its key's values change.
 
-    def __init__(self, table: Table[Any, V], entries: Callable[[V], Iterable[tuple[K, R]]]) -> None:
+    It may span several tables, if no two of them have the same key.
+    """
+
+    def __init__(
+        self, tables: Table[Any, V] | Sequence[Table[Any, V]], entries: Callable[[V], Iterable[tuple[K, R]]]
+    ) -> None:
         self.entries: Callable[[Any], Iterable[tuple[K, R]]] = entries
-        self.table = table
-        table.indexes.append(self)
+        self.tables = (tables,) if isinstance(tables, Table) else tables
+        for table in self.tables:
+            table.indexes.append(self)
+
+
+class NestedIndex(Index[tuple[K, M], R]):
+    """Files rows under a place and a member of it. It also lists a place's members, which most writes leave alone."""
 
 
 class SelectorIndex(Index[Key, R]):

@@ -3,7 +3,7 @@
 from enum import Enum, auto
 
 from controlplane.model.auth_policy import AuthPolicy
-from controlplane.model.cluster import Tunnel
+from controlplane.model.cluster import Cluster, Tunnel
 from controlplane.model.names import is_ipv6, is_loopback, is_socket_path
 from controlplane.model.route import VirtualHost
 from controlplane.model.telemetry import Mode
@@ -123,6 +123,15 @@ class Listener(Value, frozen=True, cache_hash=True):
     detection_timeout: Nanoseconds | None = None
     uninspected_ports: tuple[int, ...] = ()
     reads_sni: bool = False
+
+
+class UdpListener(Value, frozen=True):
+    """A gateway's listener for UDP. Its rule is in its cluster's endpoints, so that an edit ends no session."""
+
+    name: str
+    addresses: tuple[str, ...]
+    port: int
+    cluster: Cluster
 
 
 def any_address(ipv6: bool) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ ROOT_NAMESPACE = "istio-system"
 
 PASSTHROUGH_CLUSTER = "PassthroughCluster"
 BLACK_HOLE_CLUSTER = "BlackHoleCluster"
+INVALID_BACKEND = "InvalidBackend"  # No such cluster exists, so its share of a route's traffic fails.
 INBOUND_PASSTHROUGH_CLUSTER = "InboundPassthroughCluster"
 ALLOW_ANY = "allow_any"  # The virtual host and the route for hosts that the mesh does not know.
 # Ends the routes of a wildcard that stands for one label, so that its requests do not go on to those beyond it.
@@ -21,6 +22,8 @@ POD_ADDRESSES = "pod-addresses|"
 # A headless or ExternalName Service's own cluster goes on to the address that the client chose. A request that
 # a rule brings there from another host has no such address, and goes to this subset, which no user can name.
 ANY_ENDPOINT = "*"
+# The same endpoints, as a gateway calls them for a gRPC rule on a port that declares no protocol.
+OVER_HTTP2 = "*http2"
 
 
 class Naming(Value, frozen=True, order=True):

@@ -6,7 +6,8 @@ from controlplane.config.diagnostics import Code
 from controlplane.config.failsafe import Unread, unrenamed
 from controlplane.config.keys import CONFIG_MAP, NAMESPACE, ObjectKey
 from controlplane.config.kinds import Changes, Parsed
-from controlplane.config.kubernetes.namespace import NAME_LABEL, UNKNOWN_LABELS, Namespace
+from controlplane.config.kubernetes.namespace import UNKNOWN_LABELS, Namespace
+from controlplane.config.label_selector import NAME_LABEL
 from controlplane.config.mesh.mesh_config import NAME, MeshConfig
 from controlplane.model.names import Naming
 

@@ -1,6 +1,7 @@
 """A gateway's snapshot. It holds only the clusters and the secrets that it uses."""
 
 import functools
+import itertools
 
 from msgspec.structs import replace
 
@@ -13,6 +14,8 @@ from controlplane.model.proxy_config import AS_THE_MESH, ListenerConfig
 from controlplane.pipeline import shared
 from controlplane.pipeline.shared import PerService
 from controlplane.render.buckets import ports_of
+from controlplane.render.clusters import cluster_resource
+from controlplane.render.endpoints import load_assignment
 from controlplane.render.gateway_limits import limited_cluster
 from controlplane.render.routes import (
     EncodedRoutes,
@@ -20,7 +23,8 @@ from controlplane.render.routes import (
     route_table_resource,
     virtual_host_bytes,
 )
-from controlplane.translate.proxies import gateway
+from controlplane.render.udp import udp_listener_resource
+from controlplane.translate.proxies import gateway, udp
 from controlplane.translate.proxies.auth_policy import auth_policy_of
 from controlplane.translate.proxies.chain_policy import with_auth_policy
 from controlplane.translate.proxies.gateway import GatewayKey
@@ -28,7 +32,8 @@ from controlplane.translate.proxies.narrowing import in_place_for
 from controlplane.translate.proxies.proxy_settings import own_calls, own_config, proxy_settings
 from controlplane.translate.proxies.routes import http_route
 from controlplane.translate.routing.listeners import RouteTablePlan
-from controlplane.translate.routing.virtual_hosts import HostPlan, MatchGroup, table_hosts
+from controlplane.translate.routing.selection import MatchGroup
+from controlplane.translate.routing.virtual_hosts import HostPlan, TablePart, part_hosts, table_parts
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, RTDS, SDS, Fragment, Layer, Resource, Snapshot, View
 
 
@@ -51,8 +56,13 @@ def _host(db: Database, plan: HostPlan) -> tuple[Fragment, frozenset[str]]:
 
 
 @query
+def _part(db: Database, part: TablePart) -> list[Fragment]:
+    return [_host(db, plan)[0] for plan in part_hosts(db, part)]
+
+
+@query
 def _table(db: Database, table: RouteTablePlan) -> Resource:
-    return route_table_resource(table.name, [_host(db, plan)[0] for plan in table_hosts(db, table).plans])
+    return route_table_resource(table.name, itertools.chain(*(_part(db, part) for part in table_parts(db, table))))
 
 
 @query
@@ -61,15 +71,15 @@ def _tables(db: Database, key: GatewayKey) -> Layer:
 
 
 @query
-def _table_clusters(db: Database, table: RouteTablePlan) -> frozenset[str]:
-    return frozenset[str]().union(*(_host(db, plan)[1] for plan in table_hosts(db, table).plans))
+def _part_clusters(db: Database, part: TablePart) -> frozenset[str]:
+    return frozenset[str]().union(*(_host(db, plan)[1] for plan in part_hosts(db, part)))
 
 
 @query
 def _used_clusters(db: Database, key: GatewayKey, policy: AuthPolicy) -> frozenset[str]:
     handlers = [chain.handler for listener in gateway.gateway_listeners(db, key) for chain in listener.chains]
     return frozenset[str]().union(
-        *(_table_clusters(db, table) for table in gateway.table_plans(db, key)),
+        *(_part_clusters(db, part) for table in gateway.table_plans(db, key) for part in table_parts(db, table)),
         *(handler.clusters() for handler in handlers if isinstance(handler, TcpProxy)),
         own_calls(db, policy) if handlers else (),
     )
@@ -130,14 +140,31 @@ def _client_secrets(db: Database, key: GatewayKey, policy: AuthPolicy) -> Layer:
 
 
 @query
+def _udp(db: Database, key: GatewayKey) -> tuple[Layer, Layer]:
+    """The listeners for UDP, and their clusters."""
+    listeners = [listener for listener, _ in udp.udp_listeners(db, key)]
+    return Layer(map(udp_listener_resource, listeners)), Layer(cluster_resource(own.cluster) for own in listeners)
+
+
+@query
+def _udp_endpoints(db: Database, key: GatewayKey) -> Layer:
+    return Layer(
+        Resource.of(EDS, name := listener.cluster.name, load_assignment(name, udp.endpoints(db, key.scope, rule)))
+        for listener, rule in udp.udp_listeners(db, key)
+    )
+
+
+@query
 def gateway_snapshot(db: Database, proxy: Proxy) -> Snapshot:
     key, policy = gateway.gateway_key_of(db, proxy), auth_policy_of(db, proxy)
     scope, key = key.scope, replace(key, scope=key.scope.anywhere)
     own_listeners, secrets_in_files = _listeners_and_secrets(db, key, policy, own_config(db, proxy))
+    udp_listeners, udp_clusters = _udp(db, key)
+    clusters = _of_used_clusters(db, _limited_clusters_of, key, policy, scope)
     return {
-        CDS: View((_of_used_clusters(db, _limited_clusters_of, key, policy, scope), _policy_clusters(db, policy))),
-        EDS: View((_of_used_clusters(db, shared.endpoints_of, key, policy, scope),)),
-        LDS: View((own_listeners,)),
+        CDS: View((clusters, _policy_clusters(db, policy), udp_clusters)),
+        EDS: View((_of_used_clusters(db, shared.endpoints_of, key, policy, scope), _udp_endpoints(db, key))),
+        LDS: View((own_listeners, udp_listeners)),
         RDS: View((_tables(db, key),)),
         RTDS: shared.runtime_of(db, proxy),
         SDS: View((_server_secrets(db, key), secrets_in_files, _client_secrets(db, key, policy))),

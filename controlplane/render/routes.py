@@ -13,6 +13,7 @@ from envoy.extensions.retry.priority.previous_priorities.v3 import previous_prio
 from controlplane.model import route as model
 from controlplane.model.cluster import HashKey
 from controlplane.model.formats import header_format
+from controlplane.model.names import INVALID_BACKEND
 from controlplane.render.filters.filter_state import PEER_ADDRESS
 from controlplane.render.http_filters import route_configs, weighted_cluster_configs
 from controlplane.render.matches import route_match
@@ -138,7 +139,7 @@ def _route(route: model.Route, inherits_retries: bool) -> route_components_pb2.R
 
 
 def _redirect(redirect: model.Redirect) -> route_components_pb2.RedirectAction:
-    return route_components_pb2.RedirectAction(
+    action = route_components_pb2.RedirectAction(
         response_code=REDIRECTS[redirect.status],
         scheme_redirect=redirect.scheme or None,
         host_redirect=redirect.authority,
@@ -146,6 +147,9 @@ def _redirect(redirect: model.Redirect) -> route_components_pb2.RedirectAction:
         path_redirect=redirect.path or None,
         prefix_rewrite=redirect.prefix or None,
     )
+    if redirect.pattern:
+        action.regex_rewrite.pattern.regex, action.regex_rewrite.substitution = redirect.pattern, redirect.prefix
+    return action
 
 
 def _set_rewrite(action: route_components_pb2.RouteAction, rewrite: model.Rewrite, host_header: str) -> None:
@@ -178,6 +182,8 @@ def _forward(forward: model.Forward, inherits_retries: bool) -> route_components
         request_mirror_policies=map(_mirror, forward.mirrors),
         append_x_forwarded_host=forward.tells_original_host,
     )
+    if any(target.cluster == INVALID_BACKEND for target in forward.targets):
+        action.cluster_not_found_response_code = action.INTERNAL_SERVER_ERROR
     if len(forward.targets) == 1 and _is_plain(forward.targets[0]):
         action.cluster = forward.targets[0].cluster
         return action

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from controlplane.config.keys import ENDPOINT_SLICE, NAMESPACE, SERVICE_ACCOUNT, ObjectKey
 from controlplane.config.kinds import ENDPOINTS, KINDS, Kind, Parsed
-from controlplane.config.kubernetes.namespace import NAME_LABEL, UNKNOWN_LABELS, Namespace
+from controlplane.config.kubernetes.namespace import UNKNOWN_LABELS, Namespace
 from controlplane.config.kubernetes.service_account import DEFAULT_ACCOUNT
+from controlplane.config.label_selector import NAME_LABEL
 from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.config.parsing import parse_as
 from controlplane.pipeline.compiler import Compiler

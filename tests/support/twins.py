@@ -6,7 +6,7 @@ import yaml
 
 from controlplane.config.keys import CONFIG_MAP
 from controlplane.config.kinds import KINDS
-from controlplane.config.kubernetes.namespace import NAME_LABEL
+from controlplane.config.label_selector import NAME_LABEL
 from meshctl.kube import KubeCluster, RefusedError
 from tests.support.compiled import parsed
 from tests.support.components import eventually

@@ -6,11 +6,10 @@ from typing import Annotated, Literal
 from msgspec import field
 
 from controlplane.config import keys
-from controlplane.config.diagnostics import Code, FieldPath, Report
+from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Report
 from controlplane.config.gatewayapi.references import Group, Hostname, KindName, Reference, ReferenceSpec, SectionName
 from controlplane.config.keys import GroupKind
-from controlplane.config.kubernetes.namespace import NAME_LABEL
-from controlplane.config.label_selector import LabelSelector, SelectorSpec, label_selector
+from controlplane.config.label_selector import NAME_LABEL, LabelSelector, SelectorSpec, label_selector
 from controlplane.config.meta import Meta
 from controlplane.config.schema.scalars import Port
 from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Spec
@@ -30,7 +29,7 @@ _MODE_OPTION = "gateway.istio.io/tls-terminate-mode"
 
 
 class Listener(Value, frozen=True):
-    """`namespaces` selects those whose routes may attach, and None is none. One that `is_invalid` is not opened."""
+    """`namespaces` selects those whose routes may attach, and None is none. One with a `mistake` is not opened."""
 
     meta: Meta
     path: FieldPath
@@ -43,7 +42,7 @@ class Listener(Value, frozen=True):
     namespaces: LabelSelector | None
     kinds: tuple[GroupKind, ...]
     invalid_kinds: tuple[tuple[FieldPath, GroupKind], ...]
-    is_invalid: bool
+    mistake: Diagnostic | None
 
     @property
     def transport(self) -> Literal["TCP", "UDP"]:
@@ -126,7 +125,11 @@ def _listener(spec: ListenerSpec, meta: Meta, report: Report) -> Listener:
     possible, allowed = KINDS_BY_PROTOCOL.get(spec.protocol, ()), spec.allowed_routes
     asked = {GroupKind(entry.group, entry.kind): entry.where for entry in allowed.kinds if not entry.broken}
     names_kinds = bool(asked) or "kinds" in allowed.broken
-    is_invalid = bool(spec.broken - {"allowed_routes"}) or (bool(possible) and not _has_usable_tls(spec, report))
+    mistake = None
+    if spec.broken - {"allowed_routes"} or (possible and not _has_usable_tls(spec, report)):
+        mistake = next(
+            found for found in report.diagnostics if found.path[:3] == spec.where and LEFT_OUT in found.message
+        )
     has_hostname = spec.protocol not in ("TCP", "UDP")
     if spec.hostname and not has_hostname:
         report.add(Code.NO_EFFECT, spec.at("hostname"), f"{spec.protocol} carries no host name", "remove it")
@@ -144,7 +147,7 @@ def _listener(spec: ListenerSpec, meta: Meta, report: Report) -> Listener:
         namespaces=namespaces(allowed.namespaces, "Same", meta, report),
         kinds=tuple(kind for kind in possible if kind in asked or not names_kinds),
         invalid_kinds=tuple((path, kind) for kind, path in asked.items() if kind not in possible),
-        is_invalid=is_invalid,
+        mistake=mistake,
     )
 
 

@@ -11,13 +11,12 @@ from msgspec import field
 
 from controlplane.config.diagnostics import Report
 from controlplane.config.kubernetes.traffic_distribution import TrafficDistribution, annotated_distribution
-from controlplane.config.label_selector import LabelSelector, SelectorSpec, label_selector
+from controlplane.config.label_selector import NAME_LABEL, LabelSelector, SelectorSpec, label_selector
 from controlplane.config.meta import Meta, annotations_of, labels_of
 from controlplane.config.schema.spec import PartialSpec, decode
 from controlplane.model.demand import OutboundDiscovery
 from controlplane.model.value import Labels, Value
 
-NAME_LABEL = "kubernetes.io/metadata.name"
 # Stands for the labels of a namespace that `analyze` cannot see. No real label has an empty name.
 UNKNOWN_LABELS = ("", "unknown")
 OWN = "meshctl.io/injection"

@@ -204,6 +204,7 @@ class Service(Value, frozen=True, cache_hash=True):
     distribution: TrafficDistribution | None = None
     translates_gateway_ports: bool = True
     by_port: tuple[tuple[int, "Service"], ...] = ()
+    udp_ports: tuple[ServicePort, ...] = ()  # No sidecar captures these.
 
     @property
     def is_entry(self) -> bool:
@@ -211,6 +212,9 @@ class Service(Value, frozen=True, cache_hash=True):
 
     def port(self, number: int) -> ServicePort | None:
         return next((port for port in self.ports if port.number == number), None)
+
+    def udp_port(self, number: int) -> ServicePort | None:
+        return next((port for port in self.udp_ports if port.number == number), None)
 
     def on_port(self, number: int) -> "Service":
         """The host with the resolution, the addresses and the endpoints that it has for one port."""
@@ -345,4 +349,9 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Service | None:
         is_node_local=spec.internal_traffic_policy == "Local" and not (is_external or "None" in listed),
         distribution=service_distribution(spec.traffic_distribution, raw, report),
         translates_gateway_ports=translates_gateway_ports(raw),
+        udp_ports=tuple(
+            ServicePort(position, port.name, port.port, port.target_port or port.port, Protocol.TCP)
+            for position, port in enumerate(spec.ports)
+            if port.protocol == "UDP" and not port.broken
+        ),
     )

@@ -8,7 +8,8 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from controlplane.config.diagnostics import FieldPath, FieldRef
-from controlplane.config.keys import ObjectKey
+from controlplane.config.keys import GroupKind, ObjectKey
+from controlplane.config.label_selector import LabelSelector
 from controlplane.config.meta import Meta
 from controlplane.model.names import host_covers
 from controlplane.model.tls import ClientCheck, Handshake, KeyFiles, Roots
@@ -27,18 +28,29 @@ class Mesh(Value, frozen=True):
 
 
 class GrantedSecret(Value, frozen=True):
-    """A Secret that an object of its namespace grants to the gateway. `scheme` begins its name in SDS."""
+    """A Secret that an object of its namespace grants to the gateway. `scheme` begins its name in SDS.
+
+    With an `account`, it is granted only to proxies that run as that.
+    """
 
     scheme: str
     namespace: str
     name: str
+    account: str = ""
+
+
+class GrantedRoots(Value, frozen=True):
+    """The CA bundles in ConfigMaps and Secrets that are granted to the gateway. `name` is that of their sum in SDS."""
+
+    name: str
+    sources: tuple[ObjectKey, ...]
 
 
 class Credential(Value, frozen=True, cache_hash=True):
     """How a server terminates TLS. Without `roots`, it asks no client for a certificate."""
 
     certificates: tuple[SecretName | GrantedSecret | KeyFiles | Mesh, ...]
-    roots: SecretName | Roots | Mesh | None = None
+    roots: SecretName | GrantedRoots | Roots | Mesh | None = None
     clients: ClientCheck = ClientCheck()
     handshake: Handshake = Handshake()
 
@@ -62,7 +74,7 @@ class ListenerHost(NamedTuple):
 
 
 class Traffic(Enum):
-    """Which of a route set's rules a listener obeys: `http`, `tcp` or `tls`.
+    """Which of a route set's rules a listener obeys: `http`, `tcp` or `tls`. For UDP it is `tcp`.
 
     WITHHELD is for a broken listener that may have meant to verify its clients. No other may serve its hosts.
     """
@@ -70,7 +82,15 @@ class Traffic(Enum):
     HTTP = auto()
     TCP = auto()
     PASSTHROUGH = auto()
+    UDP = auto()
     WITHHELD = auto()
+
+
+class AllowedRoutes(Value, frozen=True):
+    """The route sets that may attach to a listener. With no selector, those of no namespace may."""
+
+    kinds: tuple[GroupKind, ...]
+    namespaces: LabelSelector | None
 
 
 class GatewayListener(Value, frozen=True, cache_hash=True):
@@ -80,6 +100,9 @@ class GatewayListener(Value, frozen=True, cache_hash=True):
 
     A listener with a `shared_table` is implicit: nobody declares it, and a front end opens it for its own route sets.
     All the implicit listeners on a port share that route table, whatever their certificates.
+
+    One with `allowed` routes is isolated. It has one host pattern, and has every name for which that is the most
+    specific on the port, even if no route set is for the name. Route sets ask for it by its `name` and port.
     """
 
     meta: Meta
@@ -94,6 +117,18 @@ class GatewayListener(Value, frozen=True, cache_hash=True):
     name: str = ""
     is_grpc_web: bool = False
     shared_table: str = ""
+    allowed: AllowedRoutes | None = None
+
+    @property
+    def is_isolated(self) -> bool:
+        return self.allowed is not None
+
+    @property
+    def routes_by_sni(self) -> bool:
+        """Whether it obeys `tls` rules."""
+        return self.traffic is Traffic.PASSTHROUGH or (
+            self.is_isolated and self.traffic is Traffic.TCP and self.has_tls
+        )
 
     @property
     def is_implicit(self) -> bool:

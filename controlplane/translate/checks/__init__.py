@@ -22,6 +22,7 @@ from controlplane.translate.checks import (
     telemetry,
     virtual_services,
 )
+from controlplane.translate.checks.gatewayapi import listeners, routes
 from controlplane.translate.frontends import Check
 from controlplane.translate.routing.inputs import FRONT_ENDS, ROUTE_KINDS, route_set_at
 from controlplane.translate.tables import BY_KIND
@@ -40,6 +41,10 @@ _CHECKS: dict[GroupKind, tuple[Check, ...]] = {
     keys.AUTHORIZATION_POLICY: (authorization.check_policy, names.check_sources),
     keys.REQUEST_AUTHENTICATION: (authorization.check_request_authentication,),
     keys.RATE_LIMIT: (rate_limits.check,),
+    keys.GATEWAY_CLASS: (listeners.check_class,),
+    keys.KUBERNETES_GATEWAY: (listeners.check_gateway,),
+    keys.LISTENER_SET: (listeners.check_listener_set,),
+    **{name: (routes.check,) for name, kind in ROUTE_KINDS.items() if kind.has_parent_refs},
     keys.CONFIG_MAP: (references.check_settings, telemetry.check_collectors),
 }
 _ROUTE_SET_CHECKS = (gateways.check_route_set, shadowing.check, balancers.check_routes, expiry.check_route_set)
@@ -59,7 +64,7 @@ def findings(db: Database, key: ObjectKey) -> tuple[Diagnostic, ...]:
     for checks in _ALL_CHECKS:
         for check in checks.get(kind, ()):
             check(db, value, report)
-    if route_set := route_set_at(db, key):
+    if (route_set := route_set_at(db, key)) and not ROUTE_KINDS[kind].has_parent_refs:
         for check in _ROUTE_SET_CHECKS:
             check(db, route_set, report)
     # Checks walk sets, and replicas must still agree on the order.

@@ -25,7 +25,7 @@ from controlplane.translate.registry.workloads import GatewayWorkload, selected_
 from controlplane.translate.routing.inputs import attached_to, gateways_of, implicit_gateways, is_ours
 from controlplane.translate.routing.listeners import merged_listeners
 from controlplane.translate.routing.selection import Loser, LossReason
-from controlplane.translate.routing.virtual_hosts import contested_tables
+from controlplane.translate.routing.virtual_hosts import contested_tables, mixed_tables
 from controlplane.translate.security.certificates import access_hint, termination_without_keys
 from controlplane.translate.tables import SERVICES, settings
 
@@ -45,13 +45,15 @@ def _diagnostics(db: Database, loser: Loser) -> Iterator[Diagnostic]:
         message = f"{winner} already serves the TLS name {loser.name} on port {listener.port}; here it is left out"
         hint = "serve each name on a port from one place"
         if source == listener.source():
-            source = listener.source("hosts")
+            source = listener.source("hostname" if listener.is_isolated else "hosts")
         elif source.key == winner:  # Within one route set, a later rule for the same connections is a fallback.
             return
     elif loser.reason is LossReason.HOST_TAKEN:
         what = "every other host" if loser.name == "*" else loser.name
         message = f"{winner} already serves {what} on port {listener.port}; here it is left out"
         hint = "route a host by Ingresses or by VirtualServices"
+        if listener.is_isolated:
+            hint = "route a host by the objects of one API"
     else:
         message, hint = f"{winner} already routes port {listener.port} of {listener.parent}", "give each its own port"
     yield from (Diagnostic(Code.CONFLICT, key, source.path, message, hint) for key in keys)
@@ -59,10 +61,12 @@ def _diagnostics(db: Database, loser: Loser) -> Iterator[Diagnostic]:
 
 @query
 def _conflicts(db: Database, workload: GatewayWorkload | None) -> dict[ObjectKey, set[Diagnostic]]:
-    """On one gateway, or with None on all that open implicit listeners. Only on those is a host lost."""
+    """On one gateway, or with None on all that open implicit listeners."""
     losers: list[Loser] = []
     if workload:
         losers += (lost for lost in merged_listeners(db, workload).losers if lost.reason is not LossReason.HOST_TAKEN)
+        mixed = (lost for table in mixed_tables(db, workload) for lost in table.losers)
+        losers += (lost for lost in mixed if lost.listener and lost.listener.is_isolated)
     else:
         for gateway in implicit_gateways(db):
             losers += merged_listeners(db, gateway).losers
@@ -79,7 +83,7 @@ def _conflicts_of(db: Database, workload: GatewayWorkload | None, key: ObjectKey
     return _conflicts(db, workload).get(key, set())
 
 
-def _report_conflicts(db: Database, parents: Iterable[ObjectKey], report: Report) -> None:
+def report_conflicts(db: Database, parents: Iterable[ObjectKey], report: Report) -> None:
     """What the report's subject loses on the gateways of these parents, and to any implicit listener."""
     for workload in {None, *(workload for parent in parents for workload in gateways_of(db, parent))}:
         report.diagnostics += _conflicts_of(db, workload, report.subject)
@@ -91,7 +95,7 @@ def _gateway_namespaces(db: Database, parent: ObjectKey) -> frozenset[str]:
     return frozenset(workload.namespace for workload in gateways_of(db, parent))
 
 
-def _check_backend(db: Database, ref: BackendRef, parent: ObjectKey, report: Report) -> None:
+def check_backend(db: Database, ref: BackendRef, parent: ObjectKey, report: Report) -> None:
     if (service := db.get(SERVICES, ref.service)) is None:
         return
     for home in _gateway_namespaces(db, parent):
@@ -105,7 +109,7 @@ def _check_backend(db: Database, ref: BackendRef, parent: ObjectKey, report: Rep
             # Replicas of a gateway may differ in the labels that a backend policy selects by.
             scopes = (Scope(home, workload.labels, is_gateway=True) for workload in gateways_of(db, parent))
             if refusal := max(external_name_refusal(db, scope, service.host, port.number) for scope in scopes):
-                hint = "name a Service that has pods or endpoints, in an Ingress of that Service's own namespace"
+                hint = "name a Service that has pods or endpoints, from that Service's own namespace"
                 report.add(Code.REFUSED, (*ref.path, "name"), f"{refusal}; its requests get 503", hint)
             elif target and not target.port(port.number):
                 message = f"{ref.service} stands for {target.host}, which has no port {port.number}"
@@ -119,10 +123,10 @@ def _check_backend(db: Database, ref: BackendRef, parent: ObjectKey, report: Rep
 
 def check_route_set(db: Database, route_set: RouteSet, report: Report) -> None:
     parents = [parent for parent in route_set.parents if parent != MESH]
-    _report_conflicts(db, parents if route_set.tcp or route_set.tls else (), report)
+    report_conflicts(db, parents, report)
     if route_set.backend_refs and is_ours(db, route_set.meta.key):
         for ref, parent in itertools.product(route_set.backend_refs, parents):
-            _check_backend(db, ref, parent, report)
+            check_backend(db, ref, parent, report)
 
 
 def _check_socket(server: Server, workloads: Iterable[GatewayWorkload], report: Report) -> None:
@@ -214,4 +218,4 @@ def check_gateway(db: Database, gateway: Gateway, report: Report) -> None:
             for account in accounts_of(db, namespace, gateway.selector, True):
                 _check_secrets(db, server, namespace, account, report)
     _check_exposure(db, gateway, report)
-    _report_conflicts(db, [gateway.meta.key], report)
+    report_conflicts(db, [gateway.meta.key], report)

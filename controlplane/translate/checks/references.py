@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.keys import DESTINATION_RULE, POD, SERVICE, SERVICE_ENTRY, GroupKind, ObjectKey
-from controlplane.config.kubernetes.namespace import NAME_LABEL
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service
+from controlplane.config.label_selector import NAME_LABEL
 from controlplane.config.mesh.mesh_config import MeshConfig
 from controlplane.config.meta import Meta, Visibility
 from controlplane.config.routing.route_set import Destination

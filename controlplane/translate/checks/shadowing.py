@@ -21,7 +21,8 @@ from controlplane.translate.registry.workloads import GatewayWorkload
 from controlplane.translate.routing.inputs import gateways_of, http_rules, parts_of
 from controlplane.translate.routing.listeners import RouteTablePlan, merged_listeners, port_tables
 from controlplane.translate.routing.mesh import ranked_route_sets
-from controlplane.translate.routing.virtual_hosts import HostPlan, MatchGroup, merged_matches, table_hosts
+from controlplane.translate.routing.selection import MatchGroup
+from controlplane.translate.routing.virtual_hosts import HostPlan, merged_matches, table_hosts
 from controlplane.translate.security.certificates import Termination
 
 T = TypeVar("T")

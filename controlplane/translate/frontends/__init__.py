@@ -23,6 +23,7 @@ class RouteKind:
 
     # If not, no sidecar's compile reads the kind's table.
     serves_mesh = True
+    has_parent_refs = False
 
     def __init__(self, kind: GroupKind) -> None:
         self.kind = kind
@@ -40,6 +41,15 @@ class RouteKind:
     def http_rules(self, db: Database, route_set: RouteSet) -> Sequence[HttpRule]:
         """The rules in force, in order, with references followed."""
         return route_set.http
+
+    def for_host(self, db: Database, route_set: RouteSet, host: str) -> RouteSet:
+        """The route set as sidecars have it for one host."""
+        return route_set
+
+    def on_gateway(self, db: Database, key: ObjectKey) -> RouteSet | None:
+        """The route set as gateways have it."""
+        row = db.get(self.table, key)
+        return self.route_set(row) if row else None
 
     def parts(self, route_set: RouteSet) -> Sequence[RouteSet]:
         """The route set in pieces, such that an edit to an object that it refers to changes the rules of few."""

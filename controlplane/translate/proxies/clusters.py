@@ -12,7 +12,7 @@ from controlplane.config.kubernetes.service import Protocol, Resolution, Service
 from controlplane.config.routing.backend_policy import ClientTls, PortPolicy, Subset
 from controlplane.incremental import Database, query
 from controlplane.model import cluster as model
-from controlplane.model.names import ANY_ENDPOINT, outbound_cluster
+from controlplane.model.names import ANY_ENDPOINT, OVER_HTTP2, outbound_cluster
 from controlplane.model.proxy import Scope
 from controlplane.model.tls import SecretContent
 from controlplane.model.value import Labels, Value
@@ -22,7 +22,7 @@ from controlplane.translate.registry.endpoints import backend_parts, backend_par
 from controlplane.translate.registry.locality import compared_labels, distribution_of
 from controlplane.translate.registry.services import clients_pick_endpoint, resolve, service_at, service_spelt
 from controlplane.translate.routing.backend_policies import backend_policies, port_policy, shared_policy, subsets_of
-from controlplane.translate.routing.inputs import is_routed_to
+from controlplane.translate.routing.inputs import is_grpc_backend, is_routed_to
 from controlplane.translate.security import policies as security
 from controlplane.translate.security.certificates import Origination, for_host, origination
 from controlplane.translate.tables import mesh_config, settings
@@ -97,11 +97,12 @@ def _cluster(
     is_redirected = service.resolution is Resolution.NONE and port.has_target
     target_port = int(port.target) if is_redirected or discovery is model.DiscoveryType.DYNAMIC_FORWARD_PROXY else 0
     has_own_tls = policy.tls is not None and policy.tls.mode in ("SIMPLE", "MUTUAL")
+    protocol = Protocol.HTTP2 if subset == OVER_HTTP2 else port.protocol
     return model.Cluster(
         name=outbound_cluster(service.host, port.number, subset),
         # Any name can resolve to loopback, where a proxy would reach its own admin API.
         discovery=model.DiscoveryType.NONE if target_port in PROXY_OWN else discovery,
-        http_version=pool.http_version or _version_towards(scope, service, port.protocol),
+        http_version=pool.http_version or _version_towards(scope, service, protocol),
         balancer=balancer,
         pool=pool,
         outliers=policy.outliers,
@@ -125,6 +126,8 @@ def _service_clusters(db: Database, scope: Scope, host: str) -> dict[str, Outbou
     # Every proxy that holds a DNS cluster keeps resolving it, so there is none until a rule needs it.
     if service.is_headless or (service.external_name and is_routed_to(db, service, scope.is_gateway)):
         subsets[ANY_ENDPOINT] = None
+    if scope.is_gateway and is_grpc_backend(db, host):
+        subsets[OVER_HTTP2] = None
     subsets |= subsets_of(policies)
     found, shared = {}, shared_policy(policies)
     for port in service.ports:
@@ -208,7 +211,9 @@ def _authorizer_hosts(db: Database, scope: Scope) -> frozenset[str]:
 
 def _mesh_tls(db: Database, service: Service, outbound: OutboundCluster) -> model.MeshTls | None:
     tls, servers = outbound.tls, security.server_identities(db, service)
-    sni = security.mesh_sni(service.host, outbound.port, "" if outbound.subset == ANY_ENDPOINT else outbound.subset)
+    sni = security.mesh_sni(
+        service.host, outbound.port, "" if outbound.subset.startswith(ANY_ENDPOINT) else outbound.subset
+    )
     if tls and tls.mode == "ISTIO_MUTUAL":
         # Bare addresses have no known identity, and there, as in Istio, any in the mesh will do.
         unknown = (_NOBODY,) if service.selector else ()

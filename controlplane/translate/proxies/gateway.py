@@ -17,8 +17,8 @@ from controlplane.translate.proxies.scope import scope_of
 from controlplane.translate.registry.workloads import GatewayWorkload, gateway_workload, pod_of
 from controlplane.translate.routing import listeners
 from controlplane.translate.routing.listeners import GatewayPort, RouteTablePlan, SniClaim
-from controlplane.translate.routing.selection import RouteContext, RuleMatch
-from controlplane.translate.routing.virtual_hosts import HostPlan, MatchGroup, in_force
+from controlplane.translate.routing.selection import MatchGroup, RouteContext, RuleMatch
+from controlplane.translate.routing.virtual_hosts import HostPlan, in_force
 from controlplane.translate.security.certificates import Termination, termination, termination_without_keys
 
 _NO_PATH = Route(NO_PATH_ROUTE, Respond(404, ""))

@@ -11,9 +11,9 @@ from controlplane.config.diagnostics import FieldRef
 from controlplane.config.kubernetes.service import Service
 from controlplane.config.routing import route_set
 from controlplane.incremental import Database, query
-from controlplane.model.cluster import Cluster, DiscoveryType, HashKey
+from controlplane.model.cluster import Cluster, DiscoveryType, HashKey, HttpVersion
 from controlplane.model.listener import TcpProxy
-from controlplane.model.names import ANY_ENDPOINT, BLACK_HOLE_CLUSTER, outbound_cluster
+from controlplane.model.names import ANY_ENDPOINT, BLACK_HOLE_CLUSTER, INVALID_BACKEND, OVER_HTTP2, outbound_cluster
 from controlplane.model.proxy import ProxyHeaders
 from controlplane.model.route import Forward, Headers, Mirror, Redirect, Respond, Retries, Route, WeightedCluster
 from controlplane.translate.proxies.clusters import cluster_for
@@ -23,6 +23,8 @@ from controlplane.translate.routing.selection import RouteContext, RuleMatch
 from controlplane.translate.tables import mesh_config
 
 _BROKEN_RULE = Respond(500, "the routing rule for this request is invalid\n")
+_INVALID_BACKENDS = Respond(500, "the rule for this request has no valid backend\n")
+_UNAVAILABLE = Respond(503, "the rule for this call has no valid backend")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
@@ -46,54 +48,81 @@ def destination_port(destination: route_set.Destination, service: Service | None
     return service.ports[0].number if service and len(service.ports) == 1 else called_port
 
 
-def _upstream(db: Database, destination: route_set.Destination, context: RouteContext) -> tuple[str, Cluster | None]:
+def _is_refused(db: Database, to: route_set.Destination, context: RouteContext) -> bool:
+    return to.is_confined and bool(external_name_refusal(db, context.scope, to.host, to.port or 0))
+
+
+def _upstream(
+    db: Database, destination: route_set.Destination, context: RouteContext, is_grpc: bool = False
+) -> tuple[str, Cluster | None]:
     """The cluster's name, and the cluster if it exists. Envoy fails just the traffic for one that does not."""
+    if not destination.host or _is_refused(db, destination, context):
+        return BLACK_HOLE_CLUSTER if is_grpc else INVALID_BACKEND, None  # gRPC's UNAVAILABLE is 503.
     service = resolve(db, context.scope, destination.host)
     host, subset = service.host if service else destination.host, destination.subset
     port = destination_port(destination, service, context.port)
     if service and clients_pick_endpoint(service) and (host, port) != (context.called, context.port):
         subset = subset or ANY_ENDPOINT
-    return outbound_cluster(host, port, subset), cluster_for(db, context.scope, host, port, subset)
+    cluster = cluster_for(db, context.scope, host, port, subset)
+    if is_grpc and cluster and cluster.http_version is HttpVersion.HTTP1:
+        cluster = cluster_for(db, context.scope, host, port, OVER_HTTP2) or cluster
+    return cluster.name if cluster else outbound_cluster(host, port, subset), cluster
 
 
 def _forward(
-    db: Database, destinations: Sequence[route_set.Destination], options: route_set.RuleOptions, context: RouteContext
+    db: Database,
+    destinations: Sequence[route_set.Destination],
+    options: route_set.RuleOptions,
+    context: RouteContext,
+    is_grpc: bool = False,
 ) -> Forward:
     targets, hash_keys = [], []
     for to in destinations:
         if to.weight:
-            name, cluster = _upstream(db, to, context)
+            name, cluster = _upstream(db, to, context, is_grpc)
             targets.append(WeightedCluster(name, int(to.weight), to.headers, cluster.lookup_port if cluster else 0))
             if cluster and cluster.balancer.hash_key:
                 hash_keys.append(cluster.balancer.hash_key)
     default_retries, headers = _defaults(db, context.scope.headers)
     retries = options.retries or default_retries
+    mirrors = (to for to in options.mirrors or () if to.weight and to.host)
     return Forward(
         targets=tuple(targets),
         timeout=options.timeout,
         retries=retries if retries.attempts else None,
         hash_keys=tuple(dict.fromkeys(hash_keys)),
         rewrite=options.rewrite,
-        mirrors=tuple(Mirror(_upstream(db, to, context)[0], to.weight) for to in options.mirrors or () if to.weight),
+        mirrors=tuple(Mirror(_upstream(db, to, context, is_grpc)[0], to.weight) for to in mirrors),
         tells_attempt_count=headers.attempt_count,
         tells_original_host=headers.forwarded_host,
     )
 
 
+def _redirect(redirect: Redirect, context: RouteContext) -> Redirect:
+    own_scheme = "https" if context.is_tls else "http"
+    port = context.port if redirect.port == route_set.REQUEST_PORT else redirect.port
+    # Where it keeps the request's host, Envoy keeps its port too, unless that is the default or another is written.
+    needs_port = redirect.drops_port and not redirect.authority and context.port != _DEFAULT_PORTS[own_scheme]
+    is_implied = port == _DEFAULT_PORTS.get(redirect.scheme or own_scheme) and not needs_port
+    return replace(redirect, port=0 if is_implied else port)
+
+
 def _action(db: Database, rule: route_set.HttpRule, context: RouteContext) -> Forward | Respond | Redirect:
     if isinstance(rule.answer, Redirect):
-        port = context.port if rule.answer.port == route_set.REQUEST_PORT else rule.answer.port
-        scheme = rule.answer.scheme or ("https" if context.is_tls else "http")
-        return replace(rule.answer, port=0 if port == _DEFAULT_PORTS.get(scheme) else port)
-    for to in rule.destinations:
-        if to.is_confined and external_name_refusal(db, context.scope, to.host, to.port or 0):
-            return route_set.REFUSED_ANSWER
-    return _forward(db, rule.destinations, rule.options, context) if rule.destinations else rule.answer or _BROKEN_RULE
+        return _redirect(rule.answer, context)
+    if not rule.destinations:
+        return rule.answer or _BROKEN_RULE
+    shares = [to for to in rule.destinations if to.weight]
+    if not any(to.host for to in shares) and shares:
+        return _UNAVAILABLE if rule.is_grpc else _INVALID_BACKENDS
+    if all(_is_refused(db, to, context) for to in shares) and shares:
+        return route_set.REFUSED_ANSWER
+    return _forward(db, rule.destinations, rule.options, context, rule.is_grpc)
 
 
 @functools.cache
 def _path_word(kind: str) -> str:
-    return re.sub(r"(?<=.)(?=[A-Z])", "-", kind).lower()
+    return re.sub(r"(?<=.)(?=[A-Z][a-z])", "-", kind).lower()
 
 
 def http_route(db: Database, found: RuleMatch) -> Route:

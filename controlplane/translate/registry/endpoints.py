@@ -108,8 +108,8 @@ def _slices_of_pods(service: Service, pods: Iterable[Pod]) -> Iterator[EndpointS
             is_draining = pod.is_terminating and not service.publishes_unready
             ports = tuple((port.name, target) for port in service.ports if (target := pod.resolve(port.target)))
             endpoints = tuple(SliceEndpoint(address, is_draining, pod.key, pod.node, "") for address in pod.addresses)
-            of_udp = [port for port in service.exposure.ports if port.transport == "UDP"] if service.exposure else []
-            udp_ports = tuple((port.name, target) for port in of_udp if (target := pod.resolve(port.target, True)))
+            targets = ((port.name, pod.resolve(port.target, True)) for port in service.udp_ports)
+            udp_ports = tuple((name, target) for name, target in targets if target)
             yield EndpointSlice(service.meta.key, ports, endpoints, udp_ports)
 
 

@@ -11,12 +11,12 @@ from controlplane.config.keys import NAMESPACE
 from controlplane.config.kubernetes.namespace import (
     INJECT,
     ISTIO_INJECTION,
-    NAME_LABEL,
     OWN,
     UNKNOWN_LABELS,
     asks_for_sidecar,
 )
 from controlplane.config.kubernetes.pod import NoProxy, Pod
+from controlplane.config.label_selector import NAME_LABEL
 from controlplane.incremental import Database, LabelIndex, query
 from controlplane.model.value import Labels
 from controlplane.translate.registry.workloads import any_replica

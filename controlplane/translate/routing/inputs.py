@@ -6,24 +6,26 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from controlplane.config.diagnostics import FieldPath, FieldRef
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.service import Service
-from controlplane.config.meta import Meta, Visibility, oldest_first
+from controlplane.config.meta import HasMeta, Meta, Visibility, oldest_first
 from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.config.routing.listener import GatewayListener
-from controlplane.config.routing.route_set import MESH, HttpRule, RouteSet
-from controlplane.incremental import Database, Index, query
+from controlplane.config.routing.route_set import MESH, HttpRule, ParentRef, RouteSet
+from controlplane.incremental import Database, Index, NestedIndex, query
 from controlplane.model.names import host_index_keys, overlap_keys
 from controlplane.model.value import Labels, Value
-from controlplane.translate.frontends import BalancedKind, FrontEnd, RouteKind
+from controlplane.translate.frontends import BalancedKind, FrontEnd
+from controlplane.translate.frontends.gatewayapi.frontend import GatewayApiFrontEnd
 from controlplane.translate.frontends.ingress.frontend import IngressFrontEnd
 from controlplane.translate.frontends.istio import IstioFrontEnd
 from controlplane.translate.registry.workloads import GatewayWorkload
 from controlplane.translate.tables import BY_KIND
 
-FRONT_ENDS: tuple[FrontEnd, ...] = (IstioFrontEnd(), IngressFrontEnd())
+FRONT_ENDS: tuple[FrontEnd, ...] = (IstioFrontEnd(), IngressFrontEnd(), GatewayApiFrontEnd())
 ROUTE_KINDS = {kind.kind: kind for front_end in FRONT_ENDS for kind in front_end.route_kinds}
 BALANCED_KINDS = {name: kind for name, kind in ROUTE_KINDS.items() if isinstance(kind, BalancedKind)}
 
 K = TypeVar("K", bound=Hashable)
+M = TypeVar("M", bound=Hashable)
 R = TypeVar("R")
 A = TypeVar("A", RouteSet, "Attachment")
 
@@ -38,19 +40,28 @@ class JoinedIndex(Generic[K, R]):
         return [found for index in self._indexes for found in db.find(index, key)]
 
 
+def _route_set_of(row: HasMeta) -> RouteSet:
+    return ROUTE_KINDS[row.meta.key.group_kind].route_set(row)
+
+
 def route_index(
     entries: Callable[[RouteSet], Iterable[tuple[K, R]]], for_mesh: bool = False, using: type[Index[Any, Any]] = Index
 ) -> JoinedIndex[K, R]:
     """Files every route set, or `for_mesh` those that sidecars obey."""
 
-    def index(kind: RouteKind) -> Index[K, R]:
-        def filed(row: object) -> Iterable[tuple[K, R]]:
-            route_set = kind.route_set(row)
-            return entries(route_set) if not for_mesh or MESH in route_set.parents else ()
+    def filed(row: Any) -> Iterable[tuple[K, R]]:
+        route_set = _route_set_of(row)
+        return entries(route_set) if not for_mesh or MESH in route_set.parents else ()
 
-        return using(kind.table, filed)
+    return JoinedIndex(
+        [using([kind.table for kind in ROUTE_KINDS.values() if kind.serves_mesh or not for_mesh], filed)]
+    )
 
-    return JoinedIndex(index(kind) for kind in ROUTE_KINDS.values() if kind.serves_mesh or not for_mesh)
+
+def precedence_index(entries: Callable[[RouteSet], Iterable[tuple[tuple[K, M], R]]]) -> NestedIndex[K, M, R]:
+    """Files the route sets that have `parent_refs`."""
+    tables = [kind.table for kind in ROUTE_KINDS.values() if kind.has_parent_refs]
+    return NestedIndex(tables, lambda row: entries(_route_set_of(row)))
 
 
 def policy_index(
@@ -68,6 +79,12 @@ class Attachment(Value, frozen=True):
     hosts: tuple[str, ...]
     host_fields: tuple[FieldPath, ...]
     has_http_rules: bool
+    parent_refs: tuple[ParentRef, ...] = ()
+
+    @classmethod
+    def of(cls, routes: RouteSet) -> "Attachment":
+        hosts, fields = routes.hosts, routes.host_fields
+        return cls(routes.meta, routes.visibility, hosts, fields, bool(routes.http), routes.parent_refs)
 
     def host_source(self, host: str) -> FieldRef:
         """Where it names the host, or else the first of its hosts."""
@@ -77,7 +94,7 @@ class Attachment(Value, frozen=True):
 def _attachments(routes: RouteSet) -> list[tuple[ObjectKey, Attachment]]:
     if routes.parents == (MESH,):
         return []
-    attachment = Attachment(routes.meta, routes.visibility, routes.hosts, routes.host_fields, bool(routes.http))
+    attachment = Attachment.of(routes)
     return [(parent, attachment) for parent in routes.parents if parent != MESH]
 
 
@@ -93,12 +110,25 @@ _BY_SUBSET = route_index(
     lambda routes: [((to.host, to.subset), routes.meta.key) for to in routes.destinations() if to.weight]
 )
 _BY_BACKEND_REF = route_index(lambda routes: [(ref.service, routes.meta.key) for ref in routes.backend_refs])
+_GRPC_BACKENDS = precedence_index(
+    lambda routes: [((to.host, True), None) for rule in routes.http if rule.is_grpc for to in routes.destinations()]
+)
 
 
 def route_set_at(db: Database, key: ObjectKey) -> RouteSet | None:
     kind = ROUTE_KINDS.get(key.group_kind)
     row = db.get(kind.table, key) if kind else None
     return kind.route_set(row) if kind and row else None
+
+
+@query
+def gateway_route_set(db: Database, key: ObjectKey) -> RouteSet | None:
+    return ROUTE_KINDS[key.group_kind].on_gateway(db, key)
+
+
+def route_set_for(db: Database, route_set: RouteSet, host: str) -> RouteSet:
+    """As sidecars have it for one host."""
+    return ROUTE_KINDS[route_set.meta.key.group_kind].for_host(db, route_set, host)
 
 
 def http_rules(db: Database, route_set: RouteSet) -> Sequence[HttpRule]:
@@ -177,6 +207,10 @@ def senders_to(db: Database, host: str, subset: str) -> list[ObjectKey]:
 def is_routed_to(db: Database, service: Service, on_gateway: bool) -> bool:
     referring = _BY_BACKEND_REF.find(db, service.meta.key) if on_gateway else []
     return bool(_BY_DESTINATION.find(db, service.host)) or any(is_ours(db, key) for key in referring)
+
+
+def is_grpc_backend(db: Database, host: str) -> bool:
+    return bool(db.members(_GRPC_BACKENDS, host))
 
 
 def listeners_for(db: Database, namespace: str, labels: Labels) -> list[GatewayListener]:

@@ -7,7 +7,7 @@ certificate is valid for. It is served if the connection meets that host's own t
 import functools
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from controlplane.config.diagnostics import FieldRef
@@ -19,9 +19,12 @@ from controlplane.model.proxy import Scope
 from controlplane.model.value import Value
 from controlplane.ports import PROXY_OWN
 from controlplane.translate.registry.workloads import GatewayWorkload
-from controlplane.translate.routing.inputs import Attachment, attached_near, listeners_for, route_set_at
+from controlplane.translate.routing.attachment import attaches
+from controlplane.translate.routing.inputs import Attachment, attached_near, gateway_route_set, listeners_for
 from controlplane.translate.routing.selection import Loser, LossReason
 from controlplane.translate.security.certificates import Termination
+
+_MOST_LISTED = 64  # A Gateway's own listeners.
 
 
 class SniClaim(NamedTuple):
@@ -33,8 +36,7 @@ class SniClaim(NamedTuple):
 
     @property
     def source(self) -> FieldRef:
-        is_by_rule = self.listener.traffic is Traffic.PASSTHROUGH
-        return self.rule.source if self.rule and is_by_rule else self.listener.source()
+        return self.rule.source if self.rule and self.listener.routes_by_sni else self.listener.source()
 
 
 class GatewayPort(Value, frozen=True):
@@ -52,10 +54,11 @@ class GatewayPort(Value, frozen=True):
 
 
 class MergedListeners(Value, frozen=True):
-    """A gateway's ports, and the listeners and rules that lost their place on one."""
+    """A gateway's TCP ports, the claims to its UDP ports, and the listeners and rules that lost their place on one."""
 
     ports: tuple[GatewayPort, ...]
     losers: tuple[Loser, ...]
+    udp: tuple[SniClaim, ...] = ()
 
 
 @query
@@ -64,6 +67,7 @@ def admitted_hosts(db: Database, namespace: str, listener: GatewayListener) -> t
     return tuple(
         (host, attachment)
         for attachment in attached_near(db, listener, namespace)
+        if not listener.is_isolated or attaches(db, listener, attachment)
         for host in listener.admitted(attachment.meta.namespace, attachment.hosts)
     )
 
@@ -71,10 +75,10 @@ def admitted_hosts(db: Database, namespace: str, listener: GatewayListener) -> t
 @query
 def _claims_by_rules(db: Database, namespace: str, listener: GatewayListener) -> tuple[SniClaim, ...]:
     """What the `tcp` or `tls` rules on a listener ask for, in order. As in Istio, sources and subnets do not count."""
-    is_passthrough, claims = listener.traffic is Traffic.PASSTHROUGH, []
+    is_by_sni, claims = listener.routes_by_sni, []
     keys = dict.fromkeys(attachment.meta.key for _, attachment in admitted_hosts(db, namespace, listener))
-    for route_set in filter(None, [route_set_at(db, key) for key in keys]):
-        for rule in route_set.tls if is_passthrough else route_set.tcp:
+    for route_set in filter(None, [gateway_route_set(db, key) for key in keys]):
+        for rule in route_set.tls if is_by_sni else route_set.tcp:
             names = tuple(
                 name
                 for match in rule.matches
@@ -82,7 +86,7 @@ def _claims_by_rules(db: Database, namespace: str, listener: GatewayListener) ->
                 if not match.context.gateways or listener.parent in match.context.gateways
                 for name in match.server_names
             )
-            if is_passthrough:
+            if is_by_sni:
                 names = listener.admitted(route_set.meta.namespace, names)
             claims += [SniClaim(name, listener, rule) for name in dict.fromkeys(names) if is_valid_sni(name)]
     return tuple(claims)
@@ -90,7 +94,11 @@ def _claims_by_rules(db: Database, namespace: str, listener: GatewayListener) ->
 
 def _claims(db: Database, namespace: str, listener: GatewayListener, losers: list[Loser]) -> Iterable[SniClaim]:
     by_rules = () if listener.traffic is Traffic.HTTP else _claims_by_rules(db, namespace, listener)
-    if listener.traffic is Traffic.PASSTHROUGH:
+    if listener.is_isolated and listener.traffic is not Traffic.HTTP:
+        # What no rule takes is closed, and does not go on to a wider listener.
+        rest = SniClaim(listener.hosts[0].pattern, listener, ConnectionRule(listener.source(), (), ()))
+        by_rules += () if any(claim.name == rest.name for claim in by_rules) else (rest,)
+    if listener.routes_by_sni:
         return by_rules
     first, *others = [claim.rule for claim in by_rules] or [None]
     for rule in others:
@@ -110,6 +118,11 @@ def _share_an_sni(one: GatewayListener, other: GatewayListener) -> bool:
     """One parent may spread a host over listeners that are alike, say for several namespaces. Two parents may not."""
     are_alike = one.traffic is other.traffic is Traffic.HTTP and one.credential == other.credential
     return are_alike and (one.parent == other.parent or not one.has_tls)
+
+
+def _is_own(claim: SniClaim, isolated: Container[str]) -> bool:
+    """Whether no isolated listener on the port has a pattern that is more specific than the claimant's."""
+    return most_specific_host(claim.name, isolated) == claim.listener.hosts[0].pattern
 
 
 def _settle_routed_hosts(db: Database, namespace: str, claims: list[SniClaim], losers: list[Loser]) -> list[SniClaim]:
@@ -141,10 +154,14 @@ def _settle_routed_hosts(db: Database, namespace: str, claims: list[SniClaim], l
 def merged_listeners(db: Database, workload: GatewayWorkload) -> MergedListeners:
     targets, losers, ports = dict(workload.target_ports), list[Loser](), []
     sockets: dict[tuple[int, str], list[GatewayListener]] = {}
-    withheld = defaultdict[int, set[str]](set)
+    withheld, udp = defaultdict[int, set[str]](set), dict[int, SniClaim]()
     for listener in listeners_for(db, workload.namespace, workload.labels):
         port = targets.get(listener.port, listener.port)
-        if listener.traffic is Traffic.WITHHELD:
+        if listener.traffic is Traffic.UDP:
+            [claim] = _claims(db, workload.namespace, listener, losers)
+            if (owner := udp.setdefault(listener.port, claim)) is not claim:
+                losers.append(Loser(listener.source(), LossReason.PORT_TAKEN, owner.source.key, "UDP", listener))
+        elif listener.traffic is Traffic.WITHHELD:
             withheld[port].update(host.pattern for host in listener.hosts)
         elif port not in PROXY_OWN:
             older = sockets.setdefault((port, listener.bind), [])
@@ -158,8 +175,11 @@ def merged_listeners(db: Database, workload: GatewayWorkload) -> MergedListeners
         claims = []
         # A plain port's first listener shapes its one filter chain, which an implicit one must leave as it is.
         listeners.sort(key=lambda listener: listener.is_implicit and not listener.has_tls)
+        isolated = {listener.hosts[0].pattern for listener in listeners if listener.is_isolated}
         for listener in listeners:
             for claim in _claims(db, workload.namespace, listener, losers):
+                if listener.is_isolated and listener.routes_by_sni and not _is_own(claim, isolated):
+                    continue
                 owner = owners.setdefault(claim.name, claim)
                 if owner is claim or _share_an_sni(owner.listener, listener):
                     claims.append(claim)
@@ -168,7 +188,7 @@ def merged_listeners(db: Database, workload: GatewayWorkload) -> MergedListeners
         claims = _settle_routed_hosts(db, workload.namespace, claims, losers)
         unserved = tuple(sorted(withheld[port] - owners.keys()))
         ports.append(GatewayPort(port, bind, tuple(listeners), tuple(claims), unserved))
-    return MergedListeners(tuple(ports), tuple(losers))
+    return MergedListeners(tuple(ports), tuple(losers), tuple(udp.values()))
 
 
 class RouteTablePlan(Value, frozen=True, cache_hash=True):
@@ -190,6 +210,8 @@ def gateway_table_name(db: Database, port: GatewayPort, listener: GatewayListene
     where = f"{port.port}.{port.bind}" if port.bind else str(port.port)
     if listener.credential is None:
         return f"http.{where}"
+    if listener.is_isolated:
+        return f"https.{where}.sni.{listener.hosts[0].pattern}"
     suffix = listener.shared_table or _digest(db, listener.credential)
     return f"https.{where}.{suffix}"
 
@@ -197,13 +219,13 @@ def gateway_table_name(db: Database, port: GatewayPort, listener: GatewayListene
 class _Names:
     """The SNIs of a port."""
 
-    def __init__(self, names: Iterable[str]) -> None:
-        self._names = names
+    def __init__(self, names: Collection[str]) -> None:
+        self.all = names
 
     @functools.cached_property
     def _filed(self) -> dict[str, list[str]]:
         filed = defaultdict(list)
-        for name in self._names:
+        for name in self.all:
             for key in host_index_keys(name):
                 filed[key].append(name)
         return filed
@@ -219,10 +241,18 @@ class _Names:
         }
 
 
+def _misdirected_from(own: str, names: _Names) -> tuple[str, ...]:
+    """The names of other listeners. With many it is all other names, since to list each would be quadratic."""
+    others = names.all if len(names.all) <= _MOST_LISTED else {"*", *names.within([own])}
+    return tuple(sorted(name for name in others if name != own))
+
+
 def port_tables(
     db: Database, scope: Scope, port: GatewayPort, usable: Mapping[Credential, Termination]
 ) -> Iterator[RouteTablePlan]:
-    """One for each of the `usable` credentials of declared listeners, and one for all the implicit listeners."""
+    """One for each of the `usable` credentials of declared listeners, one for all the implicit listeners, and one for
+    each isolated listener.
+    """
     if not port.has_tls:
         if port.listeners[0].traffic is Traffic.HTTP:
             yield RouteTablePlan(scope, gateway_table_name(db, port, port.listeners[0]), port.claims)
@@ -231,15 +261,21 @@ def port_tables(
     credentials: dict[str, Credential] = {}
     listeners: dict[Credential, GatewayListener] = {}
     by_certificate: dict[object, set[str]] = {}
-    implicit = []
+    implicit, isolated = [], []
     for claim in port.claims:
         claims.setdefault(claim.name, []).append(claim)
         if claim.listener.is_implicit:
             implicit.append(claim)
+        elif claim.listener.is_isolated:
+            isolated.append(claim)
         elif (credential := claim.listener.credential) and claim.listener.traffic is Traffic.HTTP:
             credentials[claim.name], listeners[credential] = credential, claim.listener
             by_certificate.setdefault(credential.certificates, set()).add(claim.name)
     names = _Names(claims)
+    for claim in isolated:
+        if claim.listener.traffic is Traffic.HTTP and claim.listener.credential in usable:
+            table = gateway_table_name(db, port, claim.listener)
+            yield RouteTablePlan(scope, table, (claim,), _misdirected_from(claim.name, names))
     for own in filter(usable.__contains__, listeners):
         valid_for = usable[own].hosts
         expected = by_certificate[own.certificates] | names.within(valid_for)

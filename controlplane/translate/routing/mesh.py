@@ -10,7 +10,8 @@ from controlplane.config.meta import Visibility
 from controlplane.config.routing.route_set import ConnectionRule, RouteSet
 from controlplane.incremental import Database, query
 from controlplane.model.names import host_covers, hosts_overlap, wildcard_key, wildcard_keys
-from controlplane.translate.routing.inputs import exported_to, http_rules, route_index
+from controlplane.translate.routing.inputs import exported_to, http_rules, route_index, route_set_for
+from controlplane.translate.routing.precedence import by_precedence
 from controlplane.translate.routing.selection import Loser, LossReason, RouteContext, RuleMatch, Selection, matches_for
 
 WILDCARDS = "*"
@@ -24,7 +25,7 @@ def filed_by_host(hosts: Iterable[str], value: T) -> list[tuple[str, T]]:
 
 
 def _filed(route_set: RouteSet, value: T) -> list[tuple[str, T]]:
-    return filed_by_host((*route_set.hosts, *([_FOR_TLS] if route_set.tls else [])), value)
+    return filed_by_host((*route_set.mesh_hosts, *([_FOR_TLS] if route_set.tls else [])), value)
 
 
 def _keys(host: str) -> tuple[str, ...]:
@@ -32,18 +33,18 @@ def _keys(host: str) -> tuple[str, ...]:
 
 
 _BY_HOST = route_index(lambda routes: _filed(routes, routes), for_mesh=True)
-_HOSTS_BY_HOST = route_index(lambda routes: _filed(routes, (routes.meta.key, routes.hosts)), for_mesh=True)
+_HOSTS_BY_HOST = route_index(lambda routes: _filed(routes, (routes.meta.key, routes.mesh_hosts)), for_mesh=True)
 
 
 _Summary = tuple[ObjectKey, tuple[str, ...], Visibility]
 
 
 def _summary(routes: RouteSet) -> _Summary:
-    return routes.meta.key, routes.hosts, routes.visibility
+    return routes.meta.key, routes.mesh_hosts, routes.visibility
 
 
 def _filed_by_suffix(routes: RouteSet) -> list[tuple[str, _Summary]]:
-    keys = {key for host in routes.hosts for key in (host, *wildcard_keys(host))}
+    keys = {key for host in routes.mesh_hosts for key in (host, *wildcard_keys(host))}
     return [(key, _summary(routes)) for key in keys]
 
 
@@ -51,7 +52,7 @@ _IN_NAMESPACE = route_index(lambda routes: [(routes.meta.namespace, _summary(rou
 _NAMESPACES = route_index(lambda routes: [(None, routes.meta.namespace)], for_mesh=True)
 _BY_SUFFIX = route_index(_filed_by_suffix, for_mesh=True)
 _WITH_WILDCARDS = route_index(
-    lambda routes: [(None, _summary(routes))] if any("*" in host for host in routes.hosts) else [], for_mesh=True
+    lambda routes: [(None, _summary(routes))] if any("*" in host for host in routes.mesh_hosts) else [], for_mesh=True
 )
 
 
@@ -91,9 +92,10 @@ def ranked_route_sets(db: Database, namespace: str, host: str, or_within: bool =
     """Those that cover a host, `or_within` that are for part of it, for sidecars in a namespace. The best is first."""
 
     def rank(route_set: RouteSet) -> int:
-        return _best_specificity(route_set.hosts, host, or_within)
+        return _best_specificity(route_set.mesh_hosts, host, or_within)
 
-    filed = {routes.meta: routes for key in _keys(host) for routes in _BY_HOST.find(db, key) if rank(routes)}
+    found = (routes for key in _keys(host) for routes in _BY_HOST.find(db, key) if rank(routes))
+    filed = {routes.meta: route_set_for(db, routes, host) for routes in found}
     hidden = (meta.key for meta, routes in filed.items() if not routes.visibility.includes(namespace))
     return Selection(
         sorted(exported_to(namespace, filed.values()), key=rank, reverse=True),
@@ -105,29 +107,41 @@ def select(
     ranked: Selection[RouteSet],
     not_imported: Container[ObjectKey],
     rules_of: Callable[[RouteSet], list[T]],
-    merges: bool,
+    merges: Callable[[RouteSet, RouteSet], bool],
 ) -> Selection[T]:
-    """The rules of the first route set that has any for the traffic, or if it `merges`, those of all."""
+    """The rules of the first route set that has any for the traffic, and of those that it `merges` with."""
     winners: list[T] = []
     losers, first = [], None
     for route_set in ranked.winners:
         key = route_set.meta.key
         if key in not_imported:
             losers.append(Loser(FieldRef(key), LossReason.NOT_IMPORTED))
-        elif (merges or not first) and (rules := rules_of(route_set)):
+        elif (first is None or merges(first, route_set)) and (rules := rules_of(route_set)):
             winners += rules
-            first = first or key
+            first = first or route_set
         else:
-            losers.append(Loser(FieldRef(key), LossReason.OUTRANKED if first else LossReason.NO_RULE_APPLIES, first))
+            reason = LossReason.OUTRANKED if first else LossReason.NO_RULE_APPLIES
+            losers.append(Loser(FieldRef(key), reason, first.meta.key if first else None))
     return Selection(winners, itertools.chain(losers, ranked.losers))
+
+
+def merge_by_precedence(one: RouteSet, other: RouteSet) -> bool:
+    """A consumer's routes replace the producer's, and are not merged with them."""
+    return bool(one.parent_refs and other.parent_refs) and one.visibility == other.visibility
 
 
 def select_http(
     db: Database, host: str, context: RouteContext, not_imported: Container[ObjectKey]
 ) -> Selection[RuleMatch]:
-    """Sidecars do not merge HTTP rules: the first route set with anything to say about the traffic decides."""
+    """The first route set with anything to say about the traffic decides, with those that merge with it."""
     ranked = ranked_route_sets(db, context.scope.namespace, host)
-    return select(ranked, not_imported, lambda routes: matches_for(http_rules(db, routes), context), merges=False)
+    selection = select(
+        ranked, not_imported, lambda routes: matches_for(http_rules(db, routes), context), merge_by_precedence
+    )
+    metas = {routes.meta.key: routes.meta for routes in ranked.winners if routes.parent_refs}
+    if selection.winners and selection.winners[0].owner in metas:
+        return selection._replace(winners=by_precedence(selection.winners, metas))
+    return selection
 
 
 def select_connection_rules(
@@ -135,4 +149,4 @@ def select_connection_rules(
 ) -> Selection[ConnectionRule]:
     """The `tls` rules, or else the `tcp` rules, of all route sets for the host."""
     ranked = ranked_route_sets(db, namespace, host, or_within=is_tls)
-    return select(ranked, not_imported, lambda routes: list(routes.tls if is_tls else routes.tcp), merges=True)
+    return select(ranked, not_imported, lambda routes: list(routes.tls if is_tls else routes.tcp), lambda *_: True)

@@ -1,6 +1,7 @@
 """What selection is given and what it returns: how traffic reached a proxy, the winners, and the losers."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from typing import Generic, NamedTuple, TypeVar
 
@@ -9,6 +10,7 @@ from controlplane.config.keys import ObjectKey
 from controlplane.config.routing.listener import GatewayListener
 from controlplane.config.routing.route_set import HttpRule, Match, MatchContext
 from controlplane.model.proxy import Scope
+from controlplane.model.value import Value
 
 T = TypeVar("T")
 
@@ -84,6 +86,20 @@ class RuleMatch(NamedTuple):
     def owner(self) -> ObjectKey:
         """The route set that has the rule, or that delegates to it."""
         return (self.rule.delegated_by or self.rule.source).key
+
+
+class MatchGroup(Value, frozen=True, cache_hash=True):
+    """Matches that follow each other on a host. An edit compiles again only the groups that it changes."""
+
+    matches: tuple[RuleMatch, ...]
+    is_catch_all: bool = False
+
+
+def match_groups(matches: Sequence[RuleMatch]) -> tuple[MatchGroup, ...]:
+    """The specific matches, and then the first catch-all. What comes after that is unreachable, and must stay so."""
+    specific = tuple(itertools.takewhile(lambda found: not found.match.request.matches_everything, matches))
+    groups = MatchGroup(specific), MatchGroup(tuple(matches[len(specific) :][:1]), is_catch_all=True)
+    return tuple(group for group in groups if group.matches)
 
 
 def matches_for(rules: Iterable[HttpRule], context: RouteContext) -> list[RuleMatch]:

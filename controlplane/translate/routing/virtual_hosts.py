@@ -2,16 +2,17 @@
 
 On declared listeners, the rules of all the route sets for a host are merged. On implicit ones the front end has joined
 them, and a star stands for one label. Where both name a host, the oldest object decides which of the two has it whole.
+The same goes for a host that isolated listeners have too.
 """
 
 import itertools
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from controlplane.config.diagnostics import FieldRef
 from controlplane.config.keys import ObjectKey
-from controlplane.config.meta import Meta
+from controlplane.config.meta import Meta, oldest_first
 from controlplane.config.routing.listener import GatewayListener
 from controlplane.incremental import Database, query
 from controlplane.model.balancer import one_label_match
@@ -29,8 +30,23 @@ from controlplane.translate.routing.inputs import (
     rule_groups,
     rules_in,
 )
+from controlplane.translate.routing.isolated_hosts import (
+    HostShard,
+    IsolatedListeners,
+    host_shards,
+    isolated_matches,
+    routed_hosts,
+)
 from controlplane.translate.routing.listeners import RouteTablePlan, admitted_hosts, merged_listeners, port_tables
-from controlplane.translate.routing.selection import Loser, LossReason, RouteContext, RuleMatch, Selection, matches_for
+from controlplane.translate.routing.selection import (
+    Loser,
+    LossReason,
+    MatchGroup,
+    RouteContext,
+    Selection,
+    match_groups,
+    matches_for,
+)
 
 
 class HostPlan(Value, frozen=True, cache_hash=True):
@@ -46,6 +62,8 @@ class HostPlan(Value, frozen=True, cache_hash=True):
     # On implicit listeners: the host as route sets name it, and for a wildcard what serves names of several labels.
     joined_host: str = ""
     beyond: "HostPlan | None" = None
+    # In the place of `route_sets`, so that a host with thousands keeps its plan when one is added.
+    isolated: IsolatedListeners | None = None
 
 
 class TableHosts(Value, frozen=True):
@@ -53,20 +71,9 @@ class TableHosts(Value, frozen=True):
     losers: tuple[Loser, ...] = ()
 
 
-class MatchGroup(Value, frozen=True, cache_hash=True):
-    """Matches that follow each other on a host. An edit compiles again only the groups that it changes."""
-
-    matches: tuple[RuleMatch, ...]
-    is_catch_all: bool = False
-
-
 @query
 def _match_groups(db: Database, rules: RuleGroup, context: RouteContext) -> tuple[MatchGroup, ...]:
-    """The specific matches, and then the first catch-all. What comes after that is unreachable, and must stay so."""
-    matches = matches_for(rules_in(db, rules), context)
-    specific = tuple(itertools.takewhile(lambda found: not found.match.request.matches_everything, matches))
-    groups = MatchGroup(specific), MatchGroup(tuple(matches[len(specific) :][:1]), is_catch_all=True)
-    return tuple(group for group in groups if group.matches)
+    return match_groups(matches_for(rules_in(db, rules), context))
 
 
 def _groups_of(db: Database, key: ObjectKey, joined_host: str, context: RouteContext) -> list[MatchGroup]:
@@ -83,6 +90,8 @@ def merged_matches(db: Database, plan: HostPlan) -> Selection[MatchGroup]:
 
     Only the first catch-all can take a request: see `in_force`.
     """
+    if plan.isolated:
+        return Selection(isolated_matches(db, plan.isolated, plan.host), ())
     specific, catch_all, losers = list[MatchGroup](), list[MatchGroup](), []
     for key, context in plan.route_sets:
         groups = _groups_of(db, key, plan.joined_host, context)
@@ -210,13 +219,70 @@ def _secure_hosts(db: Database, table: RouteTablePlan, implicit: GatewayListener
 
 
 @query
-def table_hosts(db: Database, table: RouteTablePlan) -> TableHosts:
+def _shard_hosts(db: Database, shard: HostShard) -> tuple[HostPlan, ...]:
+    listeners = shard.listeners
+    if shard.number is not None:
+        return tuple(HostPlan(host, listeners.port, isolated=listeners) for host in routed_hosts(db, shard))
+    own = HostPlan(listeners.pattern, listeners.port, is_reserved=listeners.pattern != "*", isolated=listeners)
+    return own, *(HostPlan(host, listeners.port, is_misdirected=True) for host in shard.misdirected)
+
+
+def _shared_hosts(db: Database, table: RouteTablePlan) -> TableHosts:
+    """Those of listeners that are not isolated."""
     implicit = next((claim.listener for claim in table.claims if claim.listener.is_implicit), None)
     if implicit is None:
         return TableHosts(_declared_hosts(db, table))
     if implicit.has_tls:
         return TableHosts(tuple(_secure_hosts(db, table, implicit)))
     return _plain_hosts(db, table, implicit)
+
+
+def _oldest_first(db: Database, plan: HostPlan) -> list[Attachment]:
+    """The route sets that have rules on the host."""
+    keys = {found.owner for group in merged_matches(db, plan).winners for found in group.matches}
+    return oldest_first(Attachment.of(route_set) for key in keys if (route_set := route_set_at(db, key)))
+
+
+@query
+def table_hosts(db: Database, table: RouteTablePlan) -> TableHosts:
+    shared = replace(table, claims=tuple(claim for claim in table.claims if not claim.listener.is_isolated))
+    if shared.claims == table.claims:
+        return _shared_hosts(db, table)
+    others = _shared_hosts(db, shared) if shared.claims else TableHosts(())
+    plans, losers = {plan.host: plan for plan in others.plans}, list(others.losers)
+    for plan in (plan for shard in host_shards(db, table) for plan in _shard_hosts(db, shard)):
+        rival = plans.setdefault(plan.host, plan)
+        if rival is plan or not (plan.isolated and (own := _oldest_first(db, plan))):
+            continue
+        theirs, listener = _oldest_first(db, rival), plan.isolated.listeners[0]
+        redirecting = (claim.listener.meta for claim in shared.claims if claim.listener.redirects_to_https)
+        oldest = min([*(found.meta for found in own + theirs), *(redirecting if rival.redirects_to_https else ())])
+        plans[plan.host], lost = (plan, theirs) if oldest == own[0].meta else (rival, own)
+        losers += (
+            Loser(found.host_source(plan.host), LossReason.HOST_TAKEN, oldest.key, plan.host, listener)
+            for found in lost
+        )
+    return TableHosts(tuple(plans.values()), tuple(losers))
+
+
+# Hosts of a route table that are compiled together, so that a new one does not cost as much as there are.
+TablePart = HostShard | RouteTablePlan
+
+
+def table_parts(db: Database, table: RouteTablePlan) -> Sequence[TablePart]:
+    return host_shards(db, table) if all(claim.listener.is_isolated for claim in table.claims) else (table,)
+
+
+def part_hosts(db: Database, part: TablePart) -> tuple[HostPlan, ...]:
+    return _shard_hosts(db, part) if isinstance(part, HostShard) else table_hosts(db, part).plans
+
+
+def mixed_tables(db: Database, workload: GatewayWorkload) -> Iterator[TableHosts]:
+    """The tables for plain HTTP that have both isolated listeners and others."""
+    for port in merged_listeners(db, workload).ports:
+        if not port.has_tls and len({listener.is_isolated for listener in port.listeners}) > 1:
+            for table in port_tables(db, Scope(workload.namespace, is_gateway=True), port, {}):
+                yield table_hosts(db, table)
 
 
 def contested_tables(db: Database, workload: GatewayWorkload) -> Iterator[TableHosts]:

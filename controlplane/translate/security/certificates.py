@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from controlplane.config.istio.server_tls import ROOTS_SUFFIX
 from controlplane.config.keys import ACCESS_REVIEW, SECRET, ObjectKey
 from controlplane.config.routing.backend_policy import ClientTls
-from controlplane.config.routing.listener import Credential, GrantedSecret, Mesh, SecretName
+from controlplane.config.routing.listener import Credential, GrantedRoots, GrantedSecret, Mesh, SecretName
 from controlplane.incremental import Database, query
 from controlplane.model.cluster import OriginatedTls
 from controlplane.model.names import is_dns_name
@@ -26,6 +26,7 @@ from controlplane.model.tls import (
     is_in_files,
 )
 from controlplane.model.value import Value
+from controlplane.translate.registry.ca_bundles import joined_roots
 from controlplane.translate.tables import SECRET_ACCESS, SECRETS, mesh_config, settings, trust_domains
 
 _MAY_NOT_READ = "may not read"
@@ -74,6 +75,8 @@ def _certificate(
         return f"there is no {key}"
     if not is_granted and (refusal := _refusal(db, key, account)):
         return refusal
+    if isinstance(source, GrantedSecret) and source.account and account not in (None, source.account):
+        return f"{key} is only for proxies that run as the service account {source.account}"
     if isinstance(secret.key_pair, str):
         return f"{key} cannot be used: {secret.key_pair}"
     if isinstance(source, GrantedSecret):
@@ -82,12 +85,14 @@ def _certificate(
 
 
 def _ca_bundle(
-    db: Database, namespace: str, source: SecretName | Roots | Mesh, account: str | None = None
+    db: Database, namespace: str, source: SecretName | GrantedRoots | Roots | Mesh, account: str | None = None
 ) -> FoundSecret | str:
     if isinstance(source, Mesh):
         return FoundSecret(MESH_CA_BUNDLE)
     if isinstance(source, Roots):
         return FoundSecret(source.file_name, source)
+    if isinstance(source, GrantedRoots):
+        return FoundSecret(source.name, roots) if (roots := joined_roots(db, source.sources)) else "no CA can be used"
     own = SECRET.key(source.namespace or namespace, source.name)
     if own.namespace != namespace:
         return f"{own} is out of reach of a proxy in {namespace}"

@@ -1,0 +1,1 @@
+"""The checks of the Gateway API's objects, and the status that follows from them."""

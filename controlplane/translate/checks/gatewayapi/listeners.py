@@ -1,0 +1,48 @@
+"""Checks of GatewayClasses, Gateways and ListenerSets."""
+
+from controlplane.config.diagnostics import Code, Report
+from controlplane.config.gatewayapi.gateway import CONTROLLER, Gateway, GatewayClass, ListenerSet
+from controlplane.config.keys import ObjectKey
+from controlplane.config.routing.listener import GrantedSecret
+from controlplane.incremental import Database
+from controlplane.translate.checks import expiry, gateways
+from controlplane.translate.frontends.gatewayapi.classes import is_our_parent
+from controlplane.translate.frontends.gatewayapi.listeners import listeners_of
+
+
+def _check_listeners(db: Database, key: ObjectKey, report: Report) -> None:
+    for listener in listeners_of(db, key) or ():
+        faults = filter(None, (listener.refusal, *listener.unresolved))
+        # A ListenerSet's listener can lack a CA that its Gateway names.
+        report.diagnostics += (fault.diagnostic for fault in faults if fault.diagnostic.subject == key)
+        credential = listener.routing.credential
+        for secret in credential.certificates if credential else ():
+            if isinstance(secret, GrantedSecret):
+                path = (*listener.written.path, "tls", "certificateRefs")
+                expiry.check_secrets(db, secret.namespace, [secret.name], path, report)
+    gateways.report_conflicts(db, [key], report)
+
+
+def check_class(_: Database, gateway_class: GatewayClass, report: Report) -> None:
+    if gateway_class.controller in (CONTROLLER, ""):
+        report.diagnostics += gateway_class.problems
+
+
+def check_gateway(db: Database, gateway: Gateway, report: Report) -> None:
+    if is_our_parent(db, gateway.meta.key):
+        report.diagnostics += gateway.problems
+        _check_listeners(db, gateway.meta.key, report)
+
+
+def check_listener_set(db: Database, listener_set: ListenerSet, report: Report) -> None:
+    key, parent, path = listener_set.meta.key, listener_set.parent, ("spec", "parentRef")
+    if (is_ours := is_our_parent(db, key)) is False:
+        return
+    report.diagnostics += listener_set.problems
+    if is_ours is None:
+        hint = "create it, or correct the name and the namespace"
+        report.add(Code.MISSING_GATEWAY, path, f"there is no {parent}", hint, [parent])
+    elif listeners_of(db, key) is None:
+        message = f"{parent} allows no ListenerSet from {key.namespace}; the object has no effect"
+        report.add(Code.REFUSED, path, message, "widen the Gateway's allowedListeners")
+    _check_listeners(db, key, report)

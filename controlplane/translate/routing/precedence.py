@@ -1,0 +1,53 @@
+"""The order of the matches of route sets that are merged by precedence, as the Gateway API specifies it.
+
+An exact path comes first, then the longest prefix, a method, the most headers, the most query parameters, the oldest
+route set, and its first rule. The place of a regular expression is left open. Here it follows every prefix but `/`,
+which would leave it nothing.
+"""
+
+import zlib
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from controlplane.config.keys import ObjectKey
+from controlplane.config.meta import Meta
+from controlplane.model.route import RequestMatch
+from controlplane.translate.routing.selection import RuleMatch
+
+_PATH_KINDS = ("exact", "segments", "regex", "prefix")
+_PATH_SHARDS = 256
+
+
+class PathRank(NamedTuple):
+    """The first part of a match's place, which its path alone decides.
+
+    Two exact paths, or two prefixes with as many segments, never match the same request. So their order is free, and a
+    hash spreads them over shards that are compiled apart.
+    """
+
+    kind: int
+    shallowness: int = 0
+    shard: int = 0
+
+
+def shard_of(text: str, shards: int) -> int:
+    return zlib.crc32(text.encode()) % shards
+
+
+def path_rank(request: RequestMatch) -> PathRank:
+    path, kind = request.path, _PATH_KINDS.index(request.path.kind)
+    if path.kind not in ("exact", "segments"):
+        return PathRank(kind)
+    return PathRank(kind, -path.text.count("/") if path.kind == "segments" else 0, shard_of(path.text, _PATH_SHARDS))
+
+
+def by_precedence(matches: Iterable[RuleMatch], metas: Mapping[ObjectKey, Meta]) -> list[RuleMatch]:
+    """Each route set's `matches` come in the order in which they are written."""
+
+    def place(found: RuleMatch) -> tuple[object, ...]:
+        request, meta = found.match.request, metas[found.owner]
+        has_method = any(name == ":method" for name, _ in request.headers)
+        conditions = -len(request.path.text), not has_method, -len(request.headers), -len(request.query)
+        return path_rank(request), conditions, meta.created, f"{meta.namespace}/{meta.name}", meta.key.kind
+
+    return sorted(matches, key=place)
