@@ -52,7 +52,7 @@ from controlplane.sources.files import FileSource
 from controlplane.sources.kubernetes import KubernetesSource
 from controlplane.sources.openid import OpenIdSource
 from controlplane.status.balancers import BalancerReporter
-from controlplane.status.gateway_classes import ClassCreator
+from controlplane.status.gateway_classes import ClassCreator, follow_definition
 from controlplane.status.replicas import Replicas
 from controlplane.status.reporter import MAX_IDLE_WAIT_SECONDS, StatusReporter
 from controlplane.status.writer import StatusWriter
@@ -220,6 +220,7 @@ class ControlPlane:
         count_failure = metrics.by_label(metrics.SOURCE_FAILURES)
         self._watcher = KubernetesSource(client, kinds, options.namespace, count_failure, reporter.observe)
         tasks.create_task(self._watcher.run(committer.publish, committer.open))
+        tasks.create_task(follow_definition(self._watcher, reporter.define_classes))
         tasks.create_task(reporter.run())
         tasks.create_task(writer.run())
         return balancer_status

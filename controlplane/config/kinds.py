@@ -127,6 +127,10 @@ class Kind(NamedTuple):
         return self.group.endswith(".istio.io")
 
     @property
+    def is_gateway_api(self) -> bool:
+        return self.group == keys.GATEWAY_API
+
+    @property
     def is_mesh_config(self) -> bool:
         """Whether it is one of Istio's kinds or of meshctl's own. The chart has the CRDs of these."""
         return self.is_istio or self.group == keys.MESHCTL
@@ -185,6 +189,7 @@ _security = partial(
 _gateway_api = partial(
     Kind,
     is_often_absent=True,
+    has_status=True,
     is_exported=False,
     may_restrict=False,
     may_be_left_out=True,
@@ -369,7 +374,9 @@ KINDS = (
         xds_types=("LDS", "SDS"),
     ),
     _gateway_api(keys.LISTENER_SET, kubernetes_gateway.parse_listener_set, short_name="lset", xds_types=("LDS", "SDS")),
-    _gateway_api(keys.REFERENCE_GRANT, reference_grant.parse, versions=_AND_BETA, short_name="refgrant"),
+    _gateway_api(
+        keys.REFERENCE_GRANT, reference_grant.parse, versions=_AND_BETA, short_name="refgrant", has_status=False
+    ),
     _route(keys.HTTP_ROUTE, route.parse_http, versions=_AND_BETA, xds_types=("RDS",)),
     _route(keys.GRPC_ROUTE, route.parse_grpc, versions=("v1", "v1alpha2"), xds_types=("RDS",)),
     _route(keys.TLS_ROUTE, route.parse_tls, versions=("v1", "v1alpha3", "v1alpha2"), xds_types=("LDS",)),

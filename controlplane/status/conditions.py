@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -31,6 +31,7 @@ LIVE = StatusCondition(PROGRAMMED, "True", PROGRAMMED, "every connected proxy th
 LIVE_AS_DRY_RUN = replace(LIVE, message=f"{LIVE.message}, as a dry run that refuses nothing")
 AT_START = replace(LIVE, message="pods that are made from now on get it; restart those that are already running")
 ALL_LIVE = (LIVE, LIVE_AS_DRY_RUN, AT_START)
+SENT = StatusCondition(PROGRAMMED, "False", PENDING, "proxies have yet to acknowledge it")
 UNUSED = StatusCondition(PROGRAMMED, "False", NOT_ACCEPTED, "nothing of the object is sent to proxies")
 
 
@@ -43,9 +44,12 @@ def holds_back(diagnostic: Diagnostic) -> bool:
     return is_missing_reference(diagnostic) or diagnostic.code in (Code.CONFLICT, Code.NO_EFFECT)
 
 
-def _text(parts: Iterable[str]) -> str:
-    text = "\n".join(parts)
+def shortened(text: str) -> str:
     return text if len(text) <= MAX_MESSAGE_LENGTH else f"{text[: MAX_MESSAGE_LENGTH - 3]}..."
+
+
+def _text(parts: Iterable[str]) -> str:
+    return shortened("\n".join(parts))
 
 
 def _described(diagnostics: Iterable[Diagnostic]) -> str:
@@ -97,15 +101,8 @@ def stamped(ours: Iterable[StatusCondition], stored: Iterable[StatusCondition]) 
     return tuple(replace(new, last_transition_time=since.get((new.type, new.status)) or now) for new in ours)
 
 
-class ParentConditions(NamedTuple):
-    """A route's conditions for one parent. Take `ref` from the stored spec, where it has its defaults."""
-
-    ref: Object
-    conditions: Sequence[StatusCondition]
-
-
 class StoredStatus:
-    """A custom resource's status, or one entry of its `parents`. Our CRDs let anything be written there."""
+    """A custom resource's status, or one of its listeners or parents. Our CRDs let anything be written there."""
 
     def __init__(self, status: object) -> None:
         self._status: Object = status if isinstance(status, dict) else {}
@@ -129,19 +126,6 @@ class StoredStatus:
         # The status's own observedGeneration is Istio's. kubectl needs it only where a CRD drops that of a condition.
         is_dropped = ours and (earlier := self._find(PROGRAMMED)) and _OBSERVED not in earlier
         return {"conditions": [*written, *theirs], **({_OBSERVED: generation} if is_dropped else {})}
-
-    def patch_parents(self, controller: str, ours: Sequence[ParentConditions], generation: int) -> Object | None:
-        """The same for `status.parents`, as a Gateway API route has it. Other controllers' entries stay."""
-        stored = self._list("parents")
-        entries = [entry for entry in stored if _field(entry, "controllerName") != controller]
-        for ref, conditions in ours:
-            identity = {"parentRef": ref, "controllerName": controller}
-            matching = (entry for entry in stored if all(_field(entry, name) == identity[name] for name in identity))
-            entry = next(matching, identity)
-            entries.append(entry | (StoredStatus(entry).patch(conditions, generation) or {}))
-        # Order does not count, or two controllers would each move their own entries for ever.
-        is_current = len(entries) == len(stored) and all(entry in stored for entry in entries)
-        return None if is_current else {"parents": entries}
 
     def _list(self, name: str) -> list[Any]:
         return listed if isinstance(listed := self._status.get(name), list) else []

@@ -3,9 +3,10 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from controlplane.config.diagnostics import Report
+from controlplane.config.gatewayapi.features import ClassDefinition
 from controlplane.config.gatewayapi.gateway import CONTROLLER
 from controlplane.config.keys import GATEWAY_API, GATEWAY_CLASS, GroupKind
 from controlplane.config.kinds import Changes, built_in_kind
@@ -20,13 +21,6 @@ from controlplane.translate.tables import GATEWAY_CLASSES, SETTINGS
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 5.0
-
-
-class ClassDefinition(NamedTuple):
-    """What the CRD of GatewayClass shows. `bundle_version` is None if the CRD cannot be read."""
-
-    bundle_version: str | None = None
-    takes_features: bool = False
 
 
 def _definition(_meta: Meta, raw: dict[str, Any], _report: Report) -> ClassDefinition:

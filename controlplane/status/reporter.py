@@ -1,4 +1,4 @@
-"""The status of Istio's objects: how far proxies have acknowledged them. It is worked out between pushes."""
+"""The status of objects: how far proxies have acknowledged them. It is worked out between pushes."""
 
 import asyncio
 import logging
@@ -7,7 +7,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import Protocol
 
+from controlplane.config.gatewayapi.features import ClassDefinition
 from controlplane.config.keys import POD, ObjectKey
+from controlplane.config.kinds import kind_of
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.idle import IDLE_CHECK_SECONDS, wait_at_most, wait_until_idle
 from controlplane.model.proxy import Proxy
@@ -63,16 +65,29 @@ class StatusReporter:
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
         self._changed_at = 0.0
+        self._knows_replicas = False
 
     def observe(self, key: ObjectKey, stored: StoredObject | None) -> None:
         if self._tracker.observe(key, stored, self._loop.time()):
             self._note_change()
+        elif kind_of(key).is_gateway_api:  # The next write may have waited for the watch to show the last.
+            self._write_now([key])
+
+    def define_classes(self, definition: ClassDefinition) -> None:
+        self._tracker.define_classes(definition)
+        self._note_change()
 
     def committed(self, result: CommitResult) -> None:
-        self._tracker.committed(result, self._loop.time())
+        changed = self._tracker.committed(result, self._loop.time())
+        self._write_now(changed)
         self._enforcement.committed(result)
-        if result.appeared or result.cleared or not self._tracker.unsettled.keys().isdisjoint(result.staged):
+        if changed or result.appeared or result.cleared or not self._tracker.unsettled.keys().isdisjoint(result.staged):
             self._note_change()
+
+    def _write_now(self, keys: Iterable[ObjectKey]) -> None:
+        """Without waiting for a pause between pushes. Under a burst, the keys just stay with the tracker."""
+        if self._knows_replicas and self._replicas.is_writer and not self._writer.is_busy:
+            self._writer.enqueue(keys, self._patch)
 
     def _note_change(self) -> None:
         self._changed_at = self._loop.time()
@@ -108,6 +123,7 @@ class StatusReporter:
         if (others := await self._replicas.exchange(record)) is not None:
             tracker.learn([record, *others], self._loop.time())
             tracker.note_acks(unsettled, lags)
+            self._knows_replicas = True
             if self._replicas.is_writer:
                 self._writer.enqueue(tracker.take_dirty(), self._patch)
         await asyncio.sleep(min(10 * spent, IDLE_SECONDS))  # However large the mesh, this takes little of our time.

@@ -1,17 +1,21 @@
-"""Every Istio object, how far its latest version has got, and which statuses may need writing. It does no I/O."""
+"""Every object with status, how far its latest version has got, and which statuses may need writing. It does no I/O."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import msgspec
 
+from controlplane.config.diagnostics import Code
+from controlplane.config.gatewayapi.features import ClassDefinition
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
-from controlplane.config.keys import ObjectKey
+from controlplane.config.keys import GATEWAY_CLASS, ObjectKey
 from controlplane.config.kinds import kind_of
-from controlplane.config.kubernetes.reported import PENDING, StatusCondition
+from controlplane.config.kubernetes.reported import PENDING, PROGRAMMED, StatusCondition
 from controlplane.pipeline.compiler import CommitResult, Compiler
 from controlplane.sources.kubernetes import StoredObject
-from controlplane.status import conditions
+from controlplane.status import conditions, gateway_api
+from controlplane.status.compiled import CompiledStatuses
 from controlplane.status.conditions import StoredStatus
 from controlplane.status.replicas import UNREPORTED, Lag, ReplicaRecord, kind_name, tag
 from controlplane.status.writer import StatusPatch
@@ -21,6 +25,8 @@ from controlplane.translate.checks.no_proxy import is_about_whole_policy
 PATIENCE_SECONDS = 1.0
 # Replicas that differ for longer than this on what objects lack are not behind one another, but of different versions.
 AGREEMENT_SECONDS = 10.0
+# Every new route changes its Gateway's status, which is written once in this long at most.
+GATEWAY_SECONDS = 0.25
 
 
 @dataclass(slots=True)
@@ -30,8 +36,10 @@ class TrackedObject:
     stored: StoredObject
     tag: str
     version: int  # Where a replica's watch must have got to, to have seen this content.
+    is_compiled: bool = False
     has_acks: bool = False
     waiting_since: float | None = None
+    written_at: float = -math.inf
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,9 +56,10 @@ class StatusTracker:
     def __init__(self, compiler: Compiler) -> None:
         self.objects: dict[ObjectKey, TrackedObject] = {}
         self.seen: dict[str, int] = {}
-        self.obstacles = 0
         self.unsettled: dict[ObjectKey, PendingChange] = {}
-        self._compiler = compiler
+        self._compiler, self._compiled = compiler, CompiledStatuses(compiler)
+        self._definition: ClassDefinition | None = None
+        self._obstacles = 0
         self._keys: dict[str, ObjectKey] = {}
         self._records: Sequence[ReplicaRecord] = ()
         self._dissenters: set[str] = set()
@@ -60,8 +69,17 @@ class StatusTracker:
         self._reminders: dict[ObjectKey, float] = {}
 
     @property
+    def obstacles(self) -> int:
+        return self._obstacles ^ self._compiled.obstacles
+
+    @property
     def is_waiting(self) -> bool:
-        return bool(self.unsettled or self._dirty or self._unreported or any(record.lags for record in self._records))
+        is_due = self.unsettled or self._dirty or self._unreported or self._reminders
+        return bool(is_due or any(record.lags for record in self._records))
+
+    def define_classes(self, definition: ClassDefinition) -> None:
+        self._definition = definition
+        self.touch(*(key for key in self.objects if key.is_a(GATEWAY_CLASS)))
 
     def observe(self, key: ObjectKey, stored: StoredObject | None, now: float) -> bool:
         """Returns whether more than the status changed."""
@@ -80,7 +98,7 @@ class StatusTracker:
         self._keys[tracked.tag] = key
         self.touch(key)
         # After a restart, what was live stays so.
-        if not before and any(_says(stored, live) for live in conditions.ALL_LIVE):
+        if not before and _is_live(key, stored):
             tracked.has_acks = self._compiler.db.serial == 0
         if not tracked.has_acks:
             self.unsettled[key] = PendingChange(self.unsettled[key].since if key in self.unsettled else now)
@@ -93,11 +111,16 @@ class StatusTracker:
             by_key.pop(key, None)
         self._unreported.discard(key)
 
-    def committed(self, result: CommitResult, now: float) -> None:
+    def committed(self, result: CommitResult, now: float) -> list[ObjectKey]:
+        """Returns the Gateway API's objects that have something new to say, whatever proxies answer."""
+        for tracked in filter(None, map(self.objects.get, result.staged)):
+            tracked.is_compiled = True
+        changes = self._compiled.committed(result.staged)
+        self.touch(*(change.key for change in changes))
         for located in (*result.appeared, *result.cleared):
             self.touch((diagnostic := located.diagnostic).subject)
             if conditions.holds_back(diagnostic):
-                self.obstacles ^= int(tag(f"{diagnostic.subject} {diagnostic.code} {diagnostic.field}"), 16)
+                self._obstacles ^= int(tag(f"{diagnostic.subject} {diagnostic.code} {diagnostic.field}"), 16)
         for key in result.reworded:
             self.touch(key)
         if self._compiler.db.serial > 1:
@@ -106,6 +129,11 @@ class StatusTracker:
             cleared = (located.diagnostic for located in result.cleared)
             freed = {diagnostic.subject for diagnostic in cleared if conditions.holds_back(diagnostic)}
             self._unsettle(freed, PendingChange(now, result.staged))
+            for key, causes in changes:
+                if causes and (causes := causes - {key}):
+                    earlier = self.unsettled.get(key, PendingChange(now))
+                    self._unsettle([key], PendingChange(now, earlier.rides_on | causes))
+        return [change.key for change in changes]
 
     def _unsettle(self, keys: Iterable[ObjectKey], change: PendingChange) -> None:
         for key in keys:
@@ -151,6 +179,8 @@ class StatusTracker:
         return dirty
 
     def patch(self, key: ObjectKey, now: float) -> StatusPatch | None:
+        if key in self.objects and kind_of(key).is_gateway_api:
+            return self._gateway_api_patch(key, self.objects[key], now)
         if key not in self.objects or (ours := self.conditions(key, now)) is None:
             return None
         stored = self.objects[key].stored
@@ -174,17 +204,56 @@ class StatusTracker:
             programmed = conditions.of_acknowledged(diagnostics, programmed)
         # What an object refers to may be further down in the same `kubectl apply`.
         is_final = programmed.reason not in (PENDING, conditions.NO_PROXY)
-        if is_final and not any(map(conditions.is_missing_reference, diagnostics)):
-            tracked.waiting_since = None
-        else:
-            if tracked.waiting_since is None:
-                tracked.waiting_since = now
-            if now < tracked.waiting_since + PATIENCE_SECONDS:
-                self._reminders[key] = tracked.waiting_since + PATIENCE_SECONDS
-                return None
-        return (*judged, programmed)
+        is_waiting = not is_final or any(map(conditions.is_missing_reference, diagnostics))
+        return None if self._is_patient(key, is_waiting, now) else (*judged, programmed)
 
-    def _programmed(self, key: ObjectKey, tracked: TrackedObject, judged: Sequence[StatusCondition]) -> StatusCondition:
+    def _is_patient(self, key: ObjectKey, is_waiting: bool, now: float) -> bool:
+        """Whether an object has been waiting for so short a time that the reason is not worth a write."""
+        tracked = self.objects[key]
+        if not is_waiting:
+            tracked.waiting_since = None
+            self._reminders.pop(key, None)
+            return False
+        if tracked.waiting_since is None:
+            tracked.waiting_since = now
+        if is_patient := now < tracked.waiting_since + PATIENCE_SECONDS:
+            self._reminders[key] = tracked.waiting_since + PATIENCE_SECONDS
+        return is_patient
+
+    def _gateway_api_patch(self, key: ObjectKey, tracked: TrackedObject, now: float) -> StatusPatch | None:
+        if not tracked.is_compiled or self._compiled.has_failed(key):
+            return None
+        if gateway_api.has_listeners(key) and now < tracked.written_at + GATEWAY_SECONDS:
+            self._reminders[key] = tracked.written_at + GATEWAY_SECONDS
+            return None
+        self._unreported.discard(key)
+        stored, status = tracked.stored, self._compiled.get(key)
+        before = msgspec.json.decode(stored.status) or {}
+        programmed = self._acknowledged(key, tracked) if status else conditions.LIVE
+        merge = gateway_api.StatusMerge(before, stored.generation, programmed)
+        fields = merge.patch(key, status, self._definition)
+        if self._is_patient(key, merge.is_pending, now):
+            # A route says at once whether it is accepted. A Gateway must not seem to fail at every edit.
+            if gateway_api.has_listeners(key):
+                return None
+            fields = gateway_api.StatusMerge(before, stored.generation, conditions.SENT).patch(key, status, None)
+        if not fields:
+            return None
+        tracked.written_at = now
+        return StatusPatch.of(stored, fields)._replace(generation=(stored.generation, status))
+
+    def _acknowledged(self, key: ObjectKey, tracked: TrackedObject) -> StatusCondition:
+        """Programmed, for whatever the compiler finds valid in a Gateway API object."""
+        for diagnostic in self._compiler.diagnostics_of(key):
+            if diagnostic.code is Code.INTERNAL_ERROR:  # What is compiled may be an earlier version.
+                return StatusCondition(PROGRAMMED, "False", diagnostic.code, conditions.shortened(diagnostic.message))
+        if not tracked.has_acks:
+            return conditions.SENT
+        lags, silent = self._lags(key, tracked)
+        return conditions.of_lags(lags, silent) if lags or silent else conditions.LIVE
+
+    def _lags(self, key: ObjectKey, tracked: TrackedObject) -> tuple[list[Lag], list[str]]:
+        """What the replicas have against an object, and those that cannot yet tell."""
         lags = [record.lags[tracked.tag] for record in self._records if tracked.tag in record.lags]
         silent = [
             record.replica
@@ -195,6 +264,10 @@ class StatusTracker:
         ]
         if silent:
             self._unreported.add(key)
+        return lags, silent
+
+    def _programmed(self, key: ObjectKey, tracked: TrackedObject, judged: Sequence[StatusCondition]) -> StatusCondition:
+        lags, silent = self._lags(key, tracked)
         # A replica that has only just started knows nothing against an object that is live.
         is_dry_run = isinstance(policy := self._compiler.value_of(key), AuthorizationPolicy) and policy.is_dry_run
         live = conditions.LIVE_AS_DRY_RUN if is_dry_run else conditions.LIVE
@@ -202,6 +275,12 @@ class StatusTracker:
         if not lags and (not silent or _says(tracked.stored, *judged, live)):
             return live
         return conditions.of_lags(lags, silent)
+
+
+def _is_live(key: ObjectKey, stored: StoredObject) -> bool:
+    if kind_of(key).is_gateway_api:
+        return gateway_api.says_programmed(msgspec.json.decode(stored.status) or {}, stored.generation)
+    return any(_says(stored, live) for live in conditions.ALL_LIVE)
 
 
 def _says(stored: StoredObject, *expected: StatusCondition) -> bool:

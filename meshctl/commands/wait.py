@@ -16,9 +16,7 @@ from meshctl.kube import KubeCluster
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("objects", nargs="*", metavar="OBJECT", help="KIND/NAME... or KIND NAME..., such as vs/reviews")
-    add_filename_flag(
-        parser, "FILE", "wait for the Istio objects in this file or folder; - is standard input; repeatable"
-    )
+    add_filename_flag(parser, "FILE", "wait for the objects in this file or folder; - is standard input; repeatable")
     add("--all", action="store_true", help="wait for every object of the kinds that are named, as in `vs,dr --all`")
     add_all_namespaces_flag(parser, "like --all, in every namespace")
     add("-n", "--namespace", type=namespace_name, help="default: the kubeconfig context's")
@@ -27,7 +25,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from meshctl.tools.wait import all_of, from_arguments, from_files, kinds_named, wait
+    from meshctl.tools.wait import wait
+    from meshctl.tools.wait.targets import all_of, from_arguments, from_files, kinds_named, placed
 
     if not (args.objects or args.paths):
         raise CommandError("name what to wait for, such as vs/reviews or -f rules.yaml")
@@ -40,10 +39,9 @@ def run(args: argparse.Namespace) -> int:
     named = from_arguments(args.objects, args.namespace or "")
     named += from_files(args.paths, args.namespace or "") if args.paths else []
     if not named:
-        raise CommandError("the files hold no Istio objects")
+        raise CommandError("the files hold no Istio objects, and none of the Gateway API")
     cluster = _cluster(args)
-    placed = (target._replace(namespace=target.namespace or cluster.default_namespace) for target in named)
-    return wait(cluster, list(dict.fromkeys(placed)), args.timeout)
+    return wait(cluster, list(dict.fromkeys(placed(cluster, target) for target in named)), args.timeout)
 
 
 def _cluster(args: argparse.Namespace) -> KubeCluster:

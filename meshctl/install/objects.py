@@ -3,7 +3,8 @@
 import re
 from typing import NamedTuple
 
-from controlplane.kube.api import Object
+from controlplane.config.keys import GATEWAY_API
+from controlplane.kube.api import Object, api_path
 from meshctl import defaults
 from meshctl.kube import KubeCluster, RefusedError, has_condition, pod_state
 
@@ -163,6 +164,15 @@ def istio_injectors(cluster: KubeCluster) -> list[Object]:
 def has_istio(cluster: KubeCluster) -> bool:
     """Whether Istio is installed. CRDs alone do not count: removing Istio leaves them behind."""
     return bool(istio_injectors(cluster) or list_all(cluster, "Deployment", labelSelector="app=istiod"))
+
+
+def gateway_classes(cluster: KubeCluster) -> dict[str, Object]:
+    """By their paths. A cluster without the Gateway API has none."""
+    for version in ("v1", "v1beta1"):
+        path = api_path(GATEWAY_API, "gatewayclasses", version=version)
+        if (found := cluster.all_items(path, "GatewayClasses")) is not None:
+            return {f"{path}/{item['metadata']['name']}": item for item in found}
+    return {}
 
 
 def gateway_name(cluster: KubeCluster, namespace: str, *, beside_istio: bool = False) -> str:

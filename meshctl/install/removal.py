@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator, Sequence
 
+from controlplane.config.gatewayapi.gateway import CONTROLLER
 from meshctl import defaults
 from meshctl.install import chart, installed, objects
 from meshctl.install.installer import apply, delete
@@ -27,6 +28,12 @@ def remove(cluster: KubeCluster, namespace: str, *, purge: bool) -> Iterator[str
     records = [Ref("ConfigMap", name, namespace) for name in (defaults.VALUES_CONFIG_MAP, installed.PREVIOUS_VALUES)]
     records += [Ref("Lease", name, namespace) for name in defaults.LEASES]
     yield from delete(cluster, [*(ref for ref in ours if ref not in binding), *records])
+
+    # The control plane made these. A class that somebody else wrote is their data, whichever controller it names.
+    for path, found in objects.gateway_classes(cluster).items():
+        name = f"GatewayClass {found['metadata']['name']}"
+        if is_ours(found) and found["spec"]["controllerName"] == CONTROLLER and cluster.delete(path, name):
+            yield f"{name}: deleted"
 
     ca_bundles = objects.list_all(cluster, "ConfigMap", fieldSelector=f"metadata.name={defaults.ROOT_CONFIG_MAP}")
     refs = [Ref("ConfigMap", defaults.ROOT_CONFIG_MAP, bundle["metadata"]["namespace"]) for bundle in ca_bundles]

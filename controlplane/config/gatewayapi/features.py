@@ -1,6 +1,7 @@
 """What a GatewayClass says that meshctl supports. The names are those of the conformance suite."""
 
 import re
+from typing import NamedTuple
 
 OLDEST_VERSION, NEWEST_VERSION = (1, 0), (1, 6)
 
@@ -55,6 +56,13 @@ FEATURES = (
     "TLSRouteModeTerminate",
     "UDPRoute",
 )
+
+
+class ClassDefinition(NamedTuple):
+    """What the CRD of GatewayClass shows. `bundle_version` is None if the CRD cannot be read."""
+
+    bundle_version: str | None = None
+    takes_features: bool = False
 
 
 def is_supported(bundle_version: str) -> bool:

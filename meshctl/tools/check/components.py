@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from cryptography import x509
 
+from controlplane.config.gatewayapi.gateway import CONTROLLER
 from controlplane.kube.api import api_path
 from meshctl import defaults
 from meshctl.install import chart, installed, objects
@@ -17,6 +18,7 @@ from meshctl.kube import KubeCluster
 from meshctl.output.terminal import counted, some
 
 REINSTALL = "run `meshctl install` again, or `helm upgrade` if you installed with Helm"
+_ISTIOS_CONTROLLER = "istio.io/gateway-controller"
 _NOTICE = timedelta(days=30)
 
 
@@ -109,6 +111,24 @@ def gateway(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
         if service and is_balanced and not service["status"]["loadBalancer"].get("ingress"):
             hint = f"use its node ports, or `kubectl -n {ref.namespace} port-forward service/{ref.name} 8080:80`"
             yield warning(f"no load balancer has given {what} an address", hint)
+
+
+def gateway_classes(cluster: KubeCluster, _namespace: str) -> Iterator[CheckResult]:
+    """A class's controller cannot be changed, and meshctl never deletes one by itself."""
+    classes = objects.gateway_classes(cluster).values()
+    controllers = {found["metadata"]["name"]: found["spec"]["controllerName"] for found in classes}
+    if controllers.get(defaults.NAME) == CONTROLLER:
+        yield ok(f"the Gateway API is installed, with the GatewayClass {defaults.NAME}")
+    elif defaults.NAME in controllers:
+        hint = f"delete it, or give your Gateways another class whose controllerName is {CONTROLLER}"
+        yield warning(f"the GatewayClass {defaults.NAME} names another controller", hint)
+    delete = "run `kubectl delete gatewayclass istio`"
+    if controllers.get("istio") == _ISTIOS_CONTROLLER and not objects.has_istio(cluster):
+        message = "the GatewayClass istio names Istio's controller, which is gone, so nothing serves its Gateways"
+        yield warning(message, f"{delete}; meshctl then makes its own, unless it is still installed with besideIstio")
+    elif controllers.get("istio") == CONTROLLER and objects.has_istio(cluster):
+        message = "Istio is installed, but meshctl has the GatewayClass istio and serves its Gateways"
+        yield warning(message, f"to hand them to Istio, {REINSTALL}, with besideIstio, and then {delete}")
 
 
 def add_ons(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:

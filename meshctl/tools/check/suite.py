@@ -13,6 +13,7 @@ _CHECKS = (
     components.control_plane,
     components.root_certificate,
     components.gateway,
+    components.gateway_classes,
     components.add_ons,
     capture.pods_captured,
     workloads.injection,

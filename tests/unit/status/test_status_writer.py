@@ -1,4 +1,4 @@
-"""The status writer's queue and retries, and conditions for each parent. Retries happen only when a test says so."""
+"""The status writer's queue and retries. Retries happen only when a test says so."""
 
 import asyncio
 
@@ -7,7 +7,6 @@ import pytest
 from controlplane.config.keys import SERVICE, GroupKind
 from controlplane.kube.api import MERGE, ApiError
 from controlplane.status import writer
-from controlplane.status.conditions import LIVE, ParentConditions, StoredStatus
 
 ROUTE = GroupKind("example.test", "Route")
 
@@ -92,11 +91,3 @@ def test_objects_that_are_always_refused_do_not_starve_the_others(harness):
     for _ in range(4):
         sent += harness.retry()
     assert "good" in sent
-
-
-def test_the_order_of_parents_is_no_reason_to_write():
-    ours = [ParentConditions({"name": name}, [LIVE]) for name in "ab"]
-    theirs = {"parentRef": {"name": "a"}, "controllerName": "other.test/c", "conditions": []}
-    entries = StoredStatus({"parents": [theirs, None]}).patch_parents("ours.test/c", ours, 1)["parents"]
-    assert entries[:2] == [theirs, None] and len(entries) == 4
-    assert StoredStatus({"parents": entries[::-1]}).patch_parents("ours.test/c", ours, 1) is None

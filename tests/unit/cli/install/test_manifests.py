@@ -7,6 +7,7 @@ import json
 import pytest
 import yaml
 
+from controlplane.config.keys import GATEWAY_API
 from controlplane.config.kinds import KINDS
 from controlplane.config.kubernetes.namespace import asks_for_sidecar
 from meshctl.cli import main
@@ -101,7 +102,19 @@ def test_of_istios_objects_it_may_write_the_status_and_nothing_else():
         for grant in itertools.product(rule["apiGroups"], rule["resources"], set(rule["verbs"]) - {"list", "watch"})
         if grant[0].endswith((".istio.io", "meshctl.io"))
     }
-    assert granted == {(kind.group, f"{kind.plural}/status", "patch") for kind in KINDS if kind.has_status}
+    with_status = (kind for kind in KINDS if kind.has_status and kind.is_mesh_config)
+    assert granted == {(kind.group, f"{kind.plural}/status", "patch") for kind in with_status}
+
+
+def test_of_the_gateway_api_it_may_write_the_status_and_create_classes():
+    granted = {
+        grant
+        for rule in shipped("ClusterRole")["rules"]
+        for grant in itertools.product(rule["resources"], set(rule["verbs"]) - {"list", "watch"})
+        if GATEWAY_API in rule["apiGroups"]
+    }
+    statuses = {(f"{kind.plural}/status", "patch") for kind in KINDS if kind.has_status and kind.is_gateway_api}
+    assert granted == {*statuses, ("gatewayclasses", "create")}
 
 
 def test_the_gateways_init_container_writes_what_its_envoy_reads(tmp_path, monkeypatch):

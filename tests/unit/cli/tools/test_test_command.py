@@ -11,7 +11,7 @@ import yaml
 
 from controlplane.sources.file_set import FileSet
 from meshctl.cli import main
-from meshctl.tools.wait import from_files
+from meshctl.tools.wait.targets import from_files
 from tests.support import ROOT
 from tests.support.objects import destination_rule, manifest, route, security, service, to, virtual_service
 from tests.support.policies import policy, rule

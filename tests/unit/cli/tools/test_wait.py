@@ -1,7 +1,8 @@
 import pytest
 
+from controlplane.config.keys import GATEWAY, GATEWAY_API, KUBERNETES_GATEWAY, VIRTUAL_SERVICE
 from meshctl.cli import main
-from meshctl.tools.wait import from_arguments, from_files
+from meshctl.tools.wait.targets import from_arguments, from_files
 
 RULE = "apiVersion: networking.istio.io/v1\nkind: VirtualService\nmetadata: {name: reviews, namespace: book}\n"
 
@@ -13,9 +14,25 @@ def test_objects_are_named_as_for_kubectl(kind):
 
 
 def test_other_apis_objects_in_a_file_are_passed_over(tmp_path):
-    other = "apiVersion: gateway.networking.k8s.io/v1\nkind: Gateway\nmetadata: {name: theirs}\n"
-    (tmp_path / "all.yaml").write_text(f"{other}---\n{RULE}")
-    assert list(map(str, from_files([str(tmp_path)], ""))) == ["VirtualService book/reviews"]
+    kinds = [("other.test", "Gateway"), *((GATEWAY_API, kind) for kind in ("Gateway", "ReferenceGrant"))]
+    others = "".join(f"apiVersion: {group}/v1\nkind: {kind}\nmetadata: {{name: a}}\n---\n" for group, kind in kinds)
+    (tmp_path / "all.yaml").write_text(others + RULE)
+    targets = from_files([str(tmp_path)], "")
+    assert [target.kind.group_kind for target in targets] == [KUBERNETES_GATEWAY, VIRTUAL_SERVICE]
+
+
+@pytest.mark.parametrize(
+    ("word", "kinds"),
+    [
+        ("gw", [GATEWAY]),
+        ("gtw", [KUBERNETES_GATEWAY]),
+        ("gateways.gateway.networking.k8s.io", [KUBERNETES_GATEWAY]),
+        ("gateway", [GATEWAY, KUBERNETES_GATEWAY]),
+    ],
+)
+def test_a_gateway_is_of_either_api_unless_its_spelling_tells(word, kinds):
+    [target] = from_arguments([word, "front"], "book")
+    assert [kind.group_kind for kind in (target.kind, *target.namesakes)] == kinds
 
 
 @pytest.mark.parametrize(
