@@ -19,6 +19,7 @@ from controlplane.ca.trust import CaManager
 from controlplane.config.keys import SECRET
 from controlplane.config.kinds import KINDS
 from controlplane.config.mesh.mesh_config import CompilerSettings
+from controlplane.deployments.deployer import Deployer
 from controlplane.errors import UserError
 from controlplane.explain.injection import namespace_defaults
 from controlplane.idle import wait_until_idle
@@ -74,6 +75,7 @@ class InjectionOptions(NamedTuple):
     image: str | None
     envoy_image: str | None
     defaults: Defaults
+    deploys_gateways: bool = False
 
 
 class ServerOptions(NamedTuple):
@@ -128,6 +130,7 @@ class ControlPlane:
             tracks_acks=not options.config,
         )
         self._ca: CaManager | None = None
+        self._deployer: Deployer | None = None
         self._has_started = False
         metrics.READY.set_function(lambda: not self._obstacles())
 
@@ -191,6 +194,8 @@ class ControlPlane:
                 tasks.create_task(CaBundlePublisher(client, ca).run())
             if self._watcher:
                 tasks.create_task(ClassCreator(self._watcher, self._committer.compiler.db).run())
+            if self._deployer:
+                tasks.create_task(self._deployer.run())
             tasks.create_task(self._balance(client, balancer_status))
 
     async def _balance(self, client: KubeClient | None, balancer_status: BalancerReporter | None) -> None:
@@ -207,6 +212,7 @@ class ControlPlane:
         idle = functools.partial(wait_until_idle, lambda: self._ads.activity, MAX_IDLE_WAIT_SECONDS)
         writer = StatusWriter(client, metrics.by_label(metrics.STATUS_WRITES), idle)
         reporter = StatusReporter(writer, Replicas(client, options.namespace, options.replica), committer, self._ads)
+        reporter.undeployed = lambda: self._deployer.undeployed() if self._deployer else {}
         balancer_status = BalancerReporter(writer, committer.compiler)
 
         def committed(result: CommitResult) -> None:
@@ -248,6 +254,8 @@ class ControlPlane:
             image = injection.image or await image_of("meshctl", "--image")
             envoy_image = injection.envoy_image or await image_of("envoy", "--envoy-image")
             template = Template(image, envoy_image, f"meshctl.{namespace}.svc:{XDS_TLS}", injection.defaults)
+            if injection.deploys_gateways and self._watcher:
+                self._deployer = Deployer(self._watcher, self._committer.compiler.db, template)
             webhooks = webhook_app(template, self._namespace_defaults)
             await listen_http(stack, injection.address, "--webhooks", webhooks, certificate.https)
         return ca

@@ -72,6 +72,7 @@ spec:
             - 0.0.0.0:15012
             - --webhooks
             - 0.0.0.0:15017
+            - --deploy-gateways
             - --log-level=info
             - "--certificate-lifetime=24h"
             - "--injection={\"annotations\":{},\"imagePullPolicy\":\"IfNotPresent\",\"initResources\":{\"limits\":{\"cpu\":\"1\",\"memory\":\"256Mi\"},\"requests\":{\"cpu\":\"10m\",\"memory\":\"64Mi\"}},\"iptables\":\"auto\",\"logLevel\":\"warning\",\"nodeCapture\":false,\"resources\":{\"limits\":{\"cpu\":\"2\",\"memory\":\"1Gi\"},\"requests\":{\"cpu\":\"100m\",\"memory\":\"128Mi\"}},\"userId\":1337}"

@@ -24,5 +24,6 @@ ROOT_KEY = "root-cert.pem"
 
 INJECTION_LABEL = "meshctl.io/injection"
 PROXY_LABEL = "meshctl.io/proxy"
+OF_MANAGED_GATEWAYS = "meshctl.io/managed=gateway"  # Selects what the control plane makes for the Gateway API.
 # The webhooks that claim nothing of Istio's.
 WEBHOOKS_BESIDE_ISTIO = ("namespace.inject.meshctl.io", "namespace.validate.meshctl.io", "settings.validate.meshctl.io")

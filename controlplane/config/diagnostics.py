@@ -51,6 +51,7 @@ class Code(StrEnum):
     MISSING_SUBSET = "MissingSubset"
     MISSING_GATEWAY = "MissingGateway"
     MISSING_SECRET = "MissingSecret"
+    MISSING_CONFIG_MAP = "MissingConfigMap"
     MISSING_KEYS = "MissingKeys"
     MISSING_PROVIDER = "MissingProvider"
     MISSING_DELEGATE = "MissingDelegate"

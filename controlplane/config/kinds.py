@@ -67,6 +67,7 @@ class Kind(NamedTuple):
     short_name: str = ""
     is_namespaced: bool = True
     field_selector: str = ""
+    label_selector: str = ""
     only_own_namespace: bool = False
     instead: str = ""
     # Drops what no tool reads of an object, for those that keep a cluster's objects as they are written.

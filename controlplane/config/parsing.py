@@ -93,7 +93,8 @@ def parse_as(kind: Kind, raw: dict[str, Any], unnamed: ObjectKey | None = None) 
 def _packed(kind: Kind, raw: dict[str, Any]) -> bytes:
     """All that parsing reads, in a tenth of the memory that it takes as objects."""
     annotations = {name: text for name, text in annotations_of(raw).items() if name != _LAST_APPLIED}
-    metadata = {"labels": raw["metadata"].get("labels"), "annotations": annotations}
+    metadata = {name: raw["metadata"].get(name) for name in ("labels", "uid", "deletionTimestamp")}
+    metadata["annotations"] = annotations
     return marshal.dumps(raw | {"metadata": metadata, "status": None if kind.has_status else raw.get("status")})
 
 

@@ -10,6 +10,7 @@ Object = dict[str, Any]
 JSON = "application/json"
 STRATEGIC_MERGE = "application/strategic-merge-patch+json"
 MERGE = "application/merge-patch+json"  # Custom resources take no strategic merge.
+APPLY = "application/apply-patch+yaml"
 PAGE_BYTES = 16 * 2**20
 MOST_RETRY_SECONDS = 60
 OWNER_LABELS = {"app.kubernetes.io/part-of": "meshctl"}

@@ -19,7 +19,16 @@ from controlplane.pipeline.quarantine import Quarantine
 from controlplane.pipeline.sidecar import sidecar_snapshot
 from controlplane.translate.checks import findings, has_checks
 from controlplane.translate.registry.workloads import proxy_with
-from controlplane.translate.tables import BY_KIND, CLOCK, DEMANDS, DISCOVERED_KEYS, PODS, SECRETS, SETTINGS
+from controlplane.translate.tables import (
+    BY_KIND,
+    CLOCK,
+    DEMANDS,
+    DEPLOYMENT_FAILURES,
+    DISCOVERED_KEYS,
+    PODS,
+    SECRETS,
+    SETTINGS,
+)
 from controlplane.xds.resources import Snapshot
 
 _EXPIRIES = Index(SECRETS, lambda secret: [] if secret.expires is None else [(None, secret.expires)])
@@ -121,6 +130,10 @@ class Compiler:
     def stage_keys(self, url: str, keys: DiscoveredKeys | None) -> None:
         """Take this at the next commit, as what the OpenID discovery document at this URL leads to."""
         self.db.stage(DISCOVERED_KEYS, url, keys)
+
+    def stage_undeployed(self, gateway: ObjectKey, reason: str | None) -> None:
+        """Take this at the next commit, as why the Gateway's own proxies are not as it asks."""
+        self.db.stage(DEPLOYMENT_FAILURES, gateway, reason)
 
     def stage_time(self, now: float) -> bool:
         """Take this as the time at the next commit. Says whether a certificate has expired since the last."""

@@ -3,10 +3,10 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 
 from controlplane.config.diagnostics import Code, Severity
-from controlplane.config.keys import FILE, ObjectKey
+from controlplane.config.keys import FILE, KUBERNETES_GATEWAY, ObjectKey
 from controlplane.config.kinds import Changes, kind_of
 from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.incremental import Watch
@@ -36,6 +36,7 @@ class Committer:
         self._hold_timer: asyncio.TimerHandle | None = None
         self._scheduled: asyncio.Handle | None = None
         self._is_loaded = self._has_demands = False
+        self._undeployed: Mapping[str, str] = {}
         self._policy_log = PolicyLog(self.compiler.discovery_filter.settings_key)
         self._diagnostics = {severity: metrics.DIAGNOSTICS.labels(severity) for severity in Severity}
         metrics.HELD_EDITS.set_function(lambda: len(self._hold.held))
@@ -66,6 +67,14 @@ class Committer:
     def publish_keys(self, url: str, keys: DiscoveredKeys | None) -> None:
         self.compiler.stage_keys(url, keys)
         self._commit_soon()
+
+    def publish_undeployed(self, reasons: Mapping[str, str]) -> None:
+        """Takes all of them, each by its Gateway's NAMESPACE/NAME."""
+        before, self._undeployed = self._undeployed, reasons
+        for name, _ in before.items() ^ reasons.items():
+            namespace, _, gateway = name.partition("/")
+            self.compiler.stage_undeployed(KUBERNETES_GATEWAY.key(namespace, gateway), reasons.get(name))
+            self._commit_soon()
 
     def commit_demands(self) -> None:
         """For a request that waits for them."""

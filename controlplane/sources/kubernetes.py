@@ -6,6 +6,7 @@ import logging
 import random
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import msgspec
 
@@ -125,6 +126,12 @@ class KubernetesSource:
         self._on_read(key, raw)
         for reflector in self._named:
             reflector.notice(key, raw)
+
+    async def has_named_objects(self) -> None:
+        """Returns once the kinds that objects have named so far have been listed."""
+        for reflector in self._named:
+            if reflector.is_needed:
+                await reflector.listed.wait()
 
     def doubt_connections(self) -> None:
         """One has gone silent, and the others would each take their own time to show that they have too."""
@@ -320,6 +327,8 @@ class _Reflector:
             root = f"/apis/{self.kind.group}" if self.kind.group else "/api"
             self._root = f"{root}/{version}"
             self._path = f"{self._root}/{self._scope}{self.kind.plural}"
+            if self.kind.label_selector:
+                self._path += f"?labelSelector={quote(self.kind.label_selector)}"
             found: list[_Read] = []
             try:
                 async for items, listed_at in self._client.list(self._path, self.kind.field_selector):  # noqa: B007

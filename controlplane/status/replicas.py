@@ -22,6 +22,7 @@ MAX_NAMED_PROXIES = 10
 # All replicas' records are annotations of one object, and those may hold 256 KiB together.
 MAX_RECORD_BYTES = 40_000
 _MAX_ENFORCED = 2_000
+_MAX_UNDEPLOYED, _MAX_REASON_LENGTH = 20, 500
 NAME = "meshctl-status"
 BEAT_SECONDS = 2.0
 DEAD_SECONDS = 10.0
@@ -52,6 +53,7 @@ class ReplicaRecord(Value, frozen=True):
     lags: dict[str, Lag] = {}  # By `tag`.
     obstacles: int = 0  # A checksum of the diagnostics that keep parts of objects from proxies.
     enforced: frozenset[str] = frozenset()  # Policies that only proxies without the label enforce, by `tag`.
+    undeployed: dict[str, str] = {}  # The leader's reasons why Gateways lack their own proxies, by NAMESPACE/NAME.
 
 
 class _Encoded(Value, frozen=True):
@@ -61,6 +63,7 @@ class _Encoded(Value, frozen=True):
     lags: list[tuple[str, Lag]] = []
     obstacles: int = 0
     enforced: str = ""
+    undeployed: dict[str, str] = {}
 
 
 def kind_name(key: ObjectKey) -> str:
@@ -83,8 +86,10 @@ def encode(record: ReplicaRecord, beat: str) -> str:
     lags = [(" ".join(names), lag) for lag, names in sharing.items()]
     enforced = " ".join(sorted(record.enforced)[:_MAX_ENFORCED])
     without_detail = [(" ".join(names for names, _ in lags), UNREPORTED)]
-    for listed in (lags, without_detail):
-        text = msgspec.json.encode(_Encoded(record.replica, beat, record.seen, listed, record.obstacles, enforced))
+    undeployed = {name: why[:_MAX_REASON_LENGTH] for name, why in sorted(record.undeployed.items())[:_MAX_UNDEPLOYED]}
+    for listed, reasons in ((lags, undeployed), (without_detail, undeployed), (without_detail, {})):
+        encoded = _Encoded(record.replica, beat, record.seen, listed, record.obstacles, enforced, reasons)
+        text = msgspec.json.encode(encoded)
         if len(text) <= MAX_RECORD_BYTES:
             return text.decode()
     return msgspec.json.encode(_Encoded(record.replica, beat, {})).decode()
@@ -97,7 +102,8 @@ def decode(text: str) -> ReplicaRecord:
     except msgspec.DecodeError:
         return ReplicaRecord("unknown")
     lags = {name: lag for names, lag in encoded.lags for name in names.split()}
-    return ReplicaRecord(encoded.replica, encoded.seen, lags, encoded.obstacles, frozenset(encoded.enforced.split()))
+    enforced = frozenset(encoded.enforced.split())
+    return ReplicaRecord(encoded.replica, encoded.seen, lags, encoded.obstacles, enforced, encoded.undeployed)
 
 
 class _Peer(NamedTuple):

@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Protocol
 
 from controlplane.config.gatewayapi.features import ClassDefinition
@@ -54,12 +54,15 @@ class Commits(Protocol):
     def uncommitted(self) -> Collection[ObjectKey]:
         """The objects whose latest version the compiler has not taken up."""
 
+    def publish_undeployed(self, reasons: Mapping[str, str]) -> None: ...
+
 
 class StatusReporter:
     """Asks this replica's proxies what they lack, tells the other replicas, and hands the writer what has changed."""
 
     def __init__(self, writer: StatusWriter, replicas: Replicas, commits: Commits, streams: Streams) -> None:
         self._writer, self._replicas, self._commits, self._streams = writer, replicas, commits, streams
+        self.undeployed: Callable[[], dict[str, str]] = dict
         self._tracker = StatusTracker(commits.compiler)
         self._enforcement = Enforcement(commits.compiler)
         self._loop = asyncio.get_running_loop()
@@ -119,8 +122,10 @@ class StatusReporter:
         lags |= dict.fromkeys(uncommitted, UNREPORTED)
         tagged = {tracker.objects[key].tag: lag for key, lag in lags.items() if key in tracker.objects}
         enforced = self._enforcement.by_unlabelled(stream.proxy for stream in self._streams.connections())
-        record = ReplicaRecord(self._replicas.name, seen, tagged, obstacles, enforced)
+        record = ReplicaRecord(self._replicas.name, seen, tagged, obstacles, enforced, self.undeployed())
         if (others := await self._replicas.exchange(record)) is not None:
+            # The leader, which deploys Gateways' proxies, need not be the replica that writes status.
+            self._commits.publish_undeployed(dict(ChainMap(record.undeployed, *(own.undeployed for own in others))))
             tracker.learn([record, *others], self._loop.time())
             tracker.note_acks(unsettled, lags)
             self._knows_replicas = True

@@ -32,7 +32,7 @@ from controlplane.config.kubernetes.service import Service
 from controlplane.config.mesh.mesh_config import NAME, CompilerSettings, MeshConfig
 from controlplane.config.rate_limit import RateLimit
 from controlplane.config.routing.backend_policy import BackendPolicy
-from controlplane.incremental import Database, Table, query
+from controlplane.incremental import Database, Index, Table, query
 from controlplane.model.auth_policy import Authorizer, DiscoveredKeys
 from controlplane.model.demand import Demand
 from controlplane.model.names import Naming
@@ -49,6 +49,8 @@ def _table_of(kind: GroupKind) -> Table[ObjectKey, Any]:
 SETTINGS = Table[None, CompilerSettings]()
 DEMANDS = Table[int, Demand]()  # By the number of a stream.
 DISCOVERED_KEYS = Table[str, DiscoveredKeys]()  # By the URL of a discovery document. Only the server fills it.
+# Why a Gateway's own proxies cannot be made. Only the server fills it, with what its leader has found.
+DEPLOYMENT_FAILURES = Table[ObjectKey, str]()
 CLOCK = Table[None, float]()  # In seconds since 1970. Only diagnostics may depend on it.
 # The server does not watch these. Only `meshctl analyze` reads them, for the principals in policies.
 SERVICE_ACCOUNTS: Table[ObjectKey, ObjectKey] = _table_of(keys.SERVICE_ACCOUNT)
@@ -81,6 +83,13 @@ LISTENER_SETS: Table[ObjectKey, gatewayapi.ListenerSet] = _table_of(keys.LISTENE
 REFERENCE_GRANTS: Table[ObjectKey, ReferenceGrant] = _table_of(keys.REFERENCE_GRANT)
 ROUTES: dict[GroupKind, Table[ObjectKey, Route]] = {kind: _table_of(kind) for kind in ROUTE_KINDS}
 _CONFIG_MAPS: Table[ObjectKey, MeshConfig | ConfigMap] = _table_of(keys.CONFIG_MAP)
+# The ConfigMaps that Istio's label makes the defaults of a GatewayClass, by their namespace and that class.
+CLASS_DEFAULTS = Index(
+    _CONFIG_MAPS,
+    lambda found: (
+        [((own[1].namespace, own[0]), own[1])] if isinstance(found, ConfigMap) and (own := found.defaults_for) else []
+    ),
+)
 
 
 def settings(db: Database) -> CompilerSettings:

@@ -105,6 +105,9 @@ gatewayDefaults:
   topologySpreadConstraints: []
   priorityClassName: ""
 
+# Give each Gateway of the Gateway API its own proxies. For that the control plane may write Deployments in every namespace.
+deployGateways: true
+
 # The load balancer providers.
 providers:
   node:

@@ -22,6 +22,7 @@ _NEEDS = {
     "injection": ("webhooks",),
     "image": ("webhooks",),
     "envoy_image": ("webhooks",),
+    "deploy_gateways": ("webhooks",),
 }
 
 
@@ -73,6 +74,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--envoy-image", metavar="IMAGE", help="Envoy's (default: that of the init container envoy of $POD_NAME)")
     add("--injection", metavar="JSON", help="the defaults of injected pods, which the chart makes from its values")
     add("--beside-istio", action="store_true", help="leave the GatewayClass istio to Istio, which is installed too")
+    add("--deploy-gateways", action="store_true", help="give each Gateway of the Gateway API its own proxies")
     parser.add_argument("--log-level", choices=["debug", "info", "warning", "error"], default="info")
     parser.add_argument("--log-format", choices=["json", "text"], default="json")
 
@@ -137,7 +139,7 @@ def run(args: argparse.Namespace) -> int:
         monitoring=args.monitoring,
         stream_lifetime=stream_lifetime,
         security=app.SecurityOptions(args.xds_tls, lifetime) if args.xds_tls else None,
-        injection=app.InjectionOptions(args.webhooks, args.image, args.envoy_image, defaults)
+        injection=app.InjectionOptions(args.webhooks, args.image, args.envoy_image, defaults, args.deploy_gateways)
         if args.webhooks
         else None,
         is_beside_istio=args.beside_istio,

@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     extent.add_argument(
         "--purge",
         action="store_true",
-        help="also delete the CA, the settings, and meshctl's CRDs with every rule and policy in them",
+        help="also delete the CA, the settings, Gateways' own proxies, and meshctl's CRDs with every rule in them",
     )
     add_installation_namespace_flag(parser)
     add_cluster_flags(parser)
@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from meshctl.install.installed import refuse_helm_release
     from meshctl.install.objects import installed_namespace, list_all
-    from meshctl.install.removal import remove, remove_component
+    from meshctl.install.removal import managed_gateway_objects, remove, remove_component
     from meshctl.kube import KubeCluster, is_running
 
     cluster = KubeCluster(args.kubeconfig, args.context)
@@ -47,6 +47,8 @@ def run(args: argparse.Namespace) -> int:
         print("There is nothing to remove.")
     elif not args.purge:
         print(f"Your rules, settings and CA are kept. `meshctl uninstall --purge -n {namespace}` deletes them.")
+    if proxies := ", ".join(f"{ref.namespace}/{ref.name}" for ref in managed_gateway_objects(cluster, "Deployment")):
+        print(f"These Gateways' proxies keep their last config and their addresses, until you purge them: {proxies}")
     sidecars = filter(is_running, list_all(cluster, "Pod", labelSelector=f"{defaults.PROXY_LABEL}=sidecar"))
     if namespaces := sorted({pod["metadata"]["namespace"] for pod in sidecars}):
         print(f"Restart the pods that still have a sidecar, before their certificates expire: {', '.join(namespaces)}")

@@ -13,6 +13,13 @@ from meshctl.kube import KubeCluster
 from meshctl.output.terminal import counted
 
 _GATEWAY_NAMES = (defaults.GATEWAY, defaults.GATEWAY_BESIDE_ISTIO)
+_OF_GATEWAYS = ("HorizontalPodAutoscaler", "PodDisruptionBudget", "Service", "Deployment", "ServiceAccount")
+
+
+def managed_gateway_objects(cluster: KubeCluster, kind: str) -> list[Ref]:
+    """What the control plane has made for Gateways. Those outlast it, so that a new one finds their addresses."""
+    found = objects.list_all(cluster, kind, labelSelector=defaults.OF_MANAGED_GATEWAYS)
+    return [Ref.to(resource | {"kind": kind}) for resource in found]
 
 
 def _refs(values: chart.Values, namespace: str) -> list[Ref]:
@@ -40,6 +47,7 @@ def remove(cluster: KubeCluster, namespace: str, *, purge: bool) -> Iterator[str
     if count := len(list(delete(cluster, refs))):
         yield f"ConfigMap {defaults.ROOT_CONFIG_MAP}: deleted from {counted(count, 'namespace')}"
     if purge:
+        yield from delete(cluster, [ref for kind in _OF_GATEWAYS for ref in managed_gateway_objects(cluster, kind)])
         kept_by_default = [Ref("Secret", defaults.CA_SECRET, namespace), Ref("ConfigMap", defaults.NAME, namespace)]
         yield from delete(cluster, kept_by_default)
         crds = [ref for ref in _refs({}, namespace) if ref.kind == CRD and is_ours(ref.find(cluster))]

@@ -206,5 +206,6 @@ class ValuesSpec(Spec, frozen=True):
     capture: Annotated[_Capture, REQUIRED] = _Capture()
     gateways: dict[_GatewayName, GatewayValues] = {}
     gateway_defaults: Annotated[GatewayValues, REQUIRED] = GatewayValues()
+    deploy_gateways: _Switch = True
     providers: Annotated[_Providers, REQUIRED] = _Providers()
     monitoring: Annotated[_Monitoring, REQUIRED] = _Monitoring()

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from controlplane.config.keys import SERVICE, ObjectKey
-from controlplane.config.kubernetes.reported import PREFIX, reported
+from controlplane.config.kubernetes.reported import PREFIX, PROGRAMMED, StatusCondition, reported
+from controlplane.explain.gateway_addresses import GatewayAddresses, gateway_addresses
 from controlplane.explain.gateways import load_balancers
 from controlplane.model.balancer import Balancer, Frontend
 from controlplane.model.names import url_host
+from controlplane.status.conditions import StoredStatus
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.output.terminal import some
 
@@ -38,12 +40,17 @@ class BalancerRow(NamedTuple):
 
 
 def listing(mesh: CompiledMesh) -> list[BalancerRow]:
-    entries = (_row(mesh, key, balancer) for key, balancer in load_balancers(mesh.db).items())
+    entries = [_row(mesh, key, balancer) for key, balancer in load_balancers(mesh.db).items()]
+    entries += [_gateway_row(mesh, gateway) for gateway in gateway_addresses(mesh.db)]
     return sorted(entries, key=lambda row: (row.namespace, row.kind, row.name))
 
 
+def _endpoint(address: str, port: int, transport: str) -> str:
+    return f"{url_host(address) or '*'}:{port}" + ("/UDP" if transport == "UDP" else "")
+
+
 def _address(frontend: Frontend) -> str:
-    return f"{url_host(frontend.address) or '*'}:{frontend.port}" + ("/UDP" if frontend.transport == "UDP" else "")
+    return _endpoint(frontend.address, frontend.port, frontend.transport)
 
 
 def _backends(balancer: Balancer) -> Iterator[str]:
@@ -54,20 +61,27 @@ def _backends(balancer: Balancer) -> Iterator[str]:
         yield from [f"{pool.external_name}:{pool.port}"] if pool.external_name else ()
 
 
-def _row(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer) -> BalancerRow:
-    live = mesh.inputs.cluster.raw.get(key)
-    written = reported(live or {"metadata": {}})
-    condition = next((entry for entry in written.conditions if entry.type == f"{PREFIX}Programmed"), None)
-    state, message = (condition.reason, condition.message) if condition else ("Pending" if live else "NotApplied", "")
+def _state(mesh: CompiledMesh, key: ObjectKey, programmed: StatusCondition | None) -> tuple[str, str, list[str]]:
+    """The state, its message, and the problems."""
     problems = [f"{problem.field}: {problem.message}" for problem in mesh.diagnostics(key)]
-    return BalancerRow(
-        kind=key.kind,
-        namespace=key.namespace,
-        name=key.name,
-        provider=balancer.provider.value,
-        addresses=list(dict.fromkeys(map(_address, balancer.frontends) if key.is_a(SERVICE) else written.addresses)),
-        backends=list(dict.fromkeys(_backends(balancer))),
-        state=state,
-        message=message,
-        problems=[message, *problems] if condition and condition.status != "True" and message else problems,
-    )
+    if programmed is None:
+        return "Pending" if key in mesh.inputs.cluster.raw else "NotApplied", "", problems
+    message = programmed.message
+    return programmed.reason, message, [message, *problems] if programmed.status != "True" and message else problems
+
+
+def _row(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer) -> BalancerRow:
+    written = reported(mesh.inputs.cluster.raw.get(key) or {"metadata": {}})
+    programmed = next((entry for entry in written.conditions if entry.type == PREFIX + PROGRAMMED), None)
+    addresses = list(dict.fromkeys(map(_address, balancer.frontends) if key.is_a(SERVICE) else written.addresses))
+    backends, state = list(dict.fromkeys(_backends(balancer))), _state(mesh, key, programmed)
+    return BalancerRow(key.kind, key.namespace, key.name, balancer.provider.value, addresses, backends, *state)
+
+
+def _gateway_row(mesh: CompiledMesh, gateway: GatewayAddresses) -> BalancerRow:
+    key = gateway.key
+    live = mesh.inputs.cluster.raw.get(key) or {"metadata": {}}
+    programmed = StoredStatus(live.get("status")).get(PROGRAMMED, live["metadata"].get("generation", 0))
+    addresses = [_endpoint(address, *port) for address in gateway.addresses for port in gateway.ports]
+    state = _state(mesh, key, programmed)
+    return BalancerRow(key.kind, key.namespace, key.name, "gateway-api", addresses, gateway.proxies, *state)

@@ -1,9 +1,11 @@
 """GatewayClass, Gateway and ListenerSet."""
 
+import hashlib
+import re
 from typing import Annotated, Any, Literal, NamedTuple
 
 from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Report
-from controlplane.config.gatewayapi import listener
+from controlplane.config.gatewayapi import listener, propagation
 from controlplane.config.gatewayapi.listener import Listener, ListenerSpec, NamespacesSpec
 from controlplane.config.gatewayapi.references import (
     Name,
@@ -14,7 +16,7 @@ from controlplane.config.gatewayapi.references import (
 )
 from controlplane.config.keys import ObjectKey
 from controlplane.config.label_selector import LabelSelector
-from controlplane.config.meta import Meta
+from controlplane.config.meta import Meta, annotations_of
 from controlplane.config.schema.scalars import Port
 from controlplane.config.schema.spec import (
     CORRECT_THE_FIELD,
@@ -71,6 +73,9 @@ class Gateway(Value, frozen=True):
     validations: tuple[tuple[int, ClientValidation | None], ...]
     listener_namespaces: LabelSelector | None
     problems: tuple[Diagnostic, ...]
+    own_annotations: tuple[tuple[str, str], ...] = ()
+    uid: str = ""
+    is_terminating: bool = False
 
     @property
     def service_hosts(self) -> tuple[str, ...]:
@@ -80,8 +85,12 @@ class Gateway(Value, frozen=True):
 
     @property
     def workload_name(self) -> str:
-        """That of the Deployment, the Service and the account of its own proxies."""
-        return f"{self.meta.name}-{self.class_name}"
+        """That of the Deployment, the Service and the account of its own proxies, made fit for a Service."""
+        name = f"{self.meta.name}-{self.class_name}"
+        if re.fullmatch("[a-z][-a-z0-9]{0,62}", name):
+            return name
+        stem = re.sub("[^a-z0-9]", "-", name if name[0].isalpha() else f"gateway-{name}")[:54].rstrip("-")
+        return f"{stem}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
 
     def validation_on(self, port: int) -> ClientValidation | None:
         by_port = dict(self.validations)
@@ -210,6 +219,9 @@ def parse(meta: Meta, raw: dict[str, Any], outer: Report) -> Gateway | None:
         validations=_validations(spec, meta, report),
         listener_namespaces=listener.namespaces(spec.allowed_listeners.namespaces, "None", meta, report),
         problems=tuple(report.diagnostics),
+        own_annotations=propagation.without_records(annotations_of(raw)),
+        uid=str(raw["metadata"].get("uid") or ""),
+        is_terminating=bool(raw["metadata"].get("deletionTimestamp")),
     )
 
 

@@ -203,6 +203,7 @@ class Service(Value, frozen=True, cache_hash=True):
     is_node_local: bool = False
     distribution: TrafficDistribution | None = None
     translates_gateway_ports: bool = True
+    is_load_balancer: bool = False
     by_port: tuple[tuple[int, "Service"], ...] = ()
     udp_ports: tuple[ServicePort, ...] = ()  # No sidecar captures these.
 
@@ -354,4 +355,5 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Service | None:
             for position, port in enumerate(spec.ports)
             if port.protocol == "UDP" and not port.broken
         ),
+        is_load_balancer=spec.type == "LoadBalancer",
     )

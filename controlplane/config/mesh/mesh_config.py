@@ -16,13 +16,13 @@ from controlplane.config.mesh.mesh_tls import ONLY_TLS_1_3, MeshTlsSpec, mesh_ha
 from controlplane.config.mesh.provider_settings import OVN_KEPT, AddressPool, address_pool, ovn_settings
 from controlplane.config.mesh.proxy_config import ProxyFieldsSpec, TopologySpec, listener_config, proxy_config
 from controlplane.config.mesh.telemetry_providers import MeshTelemetry, TelemetrySettingsSpec, mesh_telemetry
-from controlplane.config.mesh.yaml_text import YAML_MAP
 from controlplane.config.meta import Meta
 from controlplane.config.schema import pem, scalars
 from controlplane.config.schema import spec as schema
 from controlplane.config.schema.documents import Document, lines_within
 from controlplane.config.schema.proto_json import canonical
 from controlplane.config.schema.scalars import MAX_INT32, between, matching
+from controlplane.config.schema.yaml_text import YAML_MAP
 from controlplane.model.auth_policy import Authorizer
 from controlplane.model.demand import OutboundDiscovery
 from controlplane.model.names import CLUSTER_DOMAIN, ROOT_NAMESPACE, TRUST_DOMAIN, Naming

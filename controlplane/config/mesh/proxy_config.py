@@ -14,11 +14,11 @@ from controlplane.config.istio.proxy_config import Concurrency, ImageSpec, Varia
 from controlplane.config.mesh.proxy_headers import ProxyHeadersSpec, proxy_headers
 from controlplane.config.mesh.proxy_stats import STATS_ANNOTATIONS, StatsMatcherSpec, annotated_stats, stats_matcher
 from controlplane.config.mesh.proxy_tracing import TracingSpec, sampling
-from controlplane.config.mesh.yaml_text import YAML_MAP
 from controlplane.config.schema import scalars
 from controlplane.config.schema import spec as schema
 from controlplane.config.schema.proto_json import canonical
 from controlplane.config.schema.spec import NotSupported, Spec
+from controlplane.config.schema.yaml_text import YAML_MAP
 from controlplane.model.proxy import CertificateHeader, Topology
 from controlplane.model.proxy_config import ListenerConfig, ProxyConfig
 

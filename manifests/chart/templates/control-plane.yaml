@@ -59,6 +59,9 @@ spec:
             - 0.0.0.0:15012
             - --webhooks
             - 0.0.0.0:{{ toJson $values.webhookPort }}
+            {{- if .Values.deployGateways }}
+            - --deploy-gateways
+            {{- end }}
             - --log-level={{ $values.logLevel }}
             - {{ printf "--certificate-lifetime=%s" $values.certificateLifetime | toJson }}
             - {{ printf "--injection=%s" (toJson $injection) | replace "$" "$$" | toJson }}

@@ -113,6 +113,21 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames: [gatewayclasses.gateway.networking.k8s.io]
     verbs: [list, watch]
+  {{- if .Values.deployGateways }}
+  # Giving each Gateway of the Gateway API its own proxies.
+  - apiGroups: [""]
+    resources: [serviceaccounts, services]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch, create, patch, delete]
+  {{- end }}
   # Finding out which pod a proxy's token belongs to.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]

@@ -7,6 +7,7 @@ from controlplane.config.routing.listener import GrantedSecret
 from controlplane.incremental import Database
 from controlplane.translate.checks import expiry, gateways
 from controlplane.translate.frontends.gatewayapi.classes import is_our_parent
+from controlplane.translate.frontends.gatewayapi.infrastructure import parameters, settled_infrastructure
 from controlplane.translate.frontends.gatewayapi.listeners import listeners_of
 
 
@@ -23,14 +24,16 @@ def _check_listeners(db: Database, key: ObjectKey, report: Report) -> None:
     gateways.report_conflicts(db, [key], report)
 
 
-def check_class(_: Database, gateway_class: GatewayClass, report: Report) -> None:
+def check_class(db: Database, gateway_class: GatewayClass, report: Report) -> None:
     if gateway_class.controller in (CONTROLLER, ""):
         report.diagnostics += gateway_class.problems
+        if gateway_class.parameters:
+            parameters(db, gateway_class.parameters, report, is_of_class=True)
 
 
 def check_gateway(db: Database, gateway: Gateway, report: Report) -> None:
-    if is_our_parent(db, gateway.meta.key):
-        report.diagnostics += gateway.problems
+    if settled := settled_infrastructure(db, gateway.meta.key):
+        report.diagnostics += (*gateway.problems, *(fault.diagnostic for fault in settled.faults), *settled.warnings)
         _check_listeners(db, gateway.meta.key, report)
 
 

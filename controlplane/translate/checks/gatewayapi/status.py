@@ -6,7 +6,7 @@ Programmed says here only that nothing keeps the object from proxies. The status
 from collections.abc import Iterable, Iterator, Sequence
 
 from controlplane.config import keys
-from controlplane.config.diagnostics import Code, Diagnostic
+from controlplane.config.diagnostics import Code, Diagnostic, Report
 from controlplane.config.gatewayapi.gateway import CONTROLLER, Gateway, GatewayClass, ListenerSet
 from controlplane.config.gatewayapi.references import Fault
 from controlplane.config.gatewayapi.route import Route
@@ -18,7 +18,13 @@ from controlplane.incremental import Database, query
 from controlplane.model.names import wildcard_keys
 from controlplane.translate.checks import findings
 from controlplane.translate.checks.gatewayapi import routes
+from controlplane.translate.checks.gatewayapi.proxies import reachability
 from controlplane.translate.frontends.gatewayapi.classes import gateway_behind, is_our_parent
+from controlplane.translate.frontends.gatewayapi.infrastructure import (
+    INVALID_PARAMETERS,
+    parameters,
+    settled_infrastructure,
+)
 from controlplane.translate.frontends.gatewayapi.listeners import (
     HOSTNAME_CONFLICT,
     PROTOCOL_CONFLICT,
@@ -132,7 +138,10 @@ def _gateway_status(db: Database, gateway: Gateway) -> Status:
     invalid, unresolved = _names(listeners, ACCEPTED), _names(listeners, RESOLVED_REFS)
     sets = _attached_listener_sets(db, key)
     accepted = _accepted(invalid, bool(sets) or len(invalid) < len(listeners), told)
-    resolved, programmed = condition(RESOLVED_REFS, ()), condition(PROGRAMMED, ())
+    if (settled := settled_infrastructure(db, key)) and settled.faults:
+        accepted = condition(ACCEPTED, settled.faults)
+    reachable = reachability(db, key)
+    resolved, programmed = condition(RESOLVED_REFS, ()), reachable.obstacle or condition(PROGRAMMED, ())
     if unresolved:
         message = f"these listeners name something that cannot be used: {', '.join(unresolved)}"
         resolved = StatusCondition(RESOLVED_REFS, "False", "ListenersNotResolved", message)
@@ -142,7 +151,7 @@ def _gateway_status(db: Database, gateway: Gateway) -> Status:
     if any(validation and validation.is_optional for _, validation in gateway.validations):
         message = "clients without a valid certificate are let in"
         conditions.append(StatusCondition("InsecureFrontendValidationMode", "True", "ConfigurationChanged", message))
-    return Status(tuple(conditions), listeners, attached_listener_sets=sets)
+    return Status(tuple(conditions), listeners, attached_listener_sets=sets, addresses=reachable.addresses)
 
 
 def _listener_set_status(db: Database, listener_set: ListenerSet) -> Status:
@@ -157,6 +166,13 @@ def _listener_set_status(db: Database, listener_set: ListenerSet) -> Status:
     return Status((accepted, condition(PROGRAMMED, ()) if accepted.status == "True" else unusable), listeners)
 
 
+def _class_status(db: Database, gateway_class: GatewayClass) -> Status:
+    report, reference = Report(gateway_class.meta.key), gateway_class.parameters
+    is_unusable = reference and parameters(db, reference, report, is_of_class=True) is None
+    faults = [Fault(INVALID_PARAMETERS, problem) for problem in report.diagnostics if is_unusable]
+    return Status((condition(ACCEPTED, faults, findings(db, report.subject)),))
+
+
 @query
 def status_of(db: Database, key: ObjectKey) -> Status | None:
     """None for an object that is not ours."""
@@ -167,6 +183,6 @@ def status_of(db: Database, key: ObjectKey) -> Status | None:
             return _gateway_status(db, gateway)
         case ListenerSet() as listener_set if is_our_parent(db, key):
             return _listener_set_status(db, listener_set)
-        case GatewayClass(controller=controller) if controller == CONTROLLER:
-            return Status((condition(ACCEPTED, (), findings(db, key)),))
+        case GatewayClass(controller=controller) as gateway_class if controller == CONTROLLER:
+            return _class_status(db, gateway_class)
     return None

@@ -4,6 +4,7 @@ envoyImage: registry.example.com/envoy:1
 imagePullPolicy: Always
 imagePullSecrets: [{name: registry}, {name: "123"}]
 iptables: legacy
+deployGateways: false
 meshConfig:
   accessLogFile: /dev/stdout
   accessLogFormat: "{{ .Values }} <%RESPONSE_CODE%> & é: #\n"
