@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from controlplane.config import keys, rate_limit
 from controlplane.config.diagnostics import Diagnostic, FieldPath, Report
+from controlplane.config.gatewayapi import backend_tls_policy, reference_grant, route
 from controlplane.config.gatewayapi import gateway as kubernetes_gateway
-from controlplane.config.gatewayapi import reference_grant, route
 from controlplane.config.istio import (
     authorization_policy,
     destination_rule,
@@ -377,6 +377,17 @@ KINDS = (
     _gateway_api(keys.LISTENER_SET, kubernetes_gateway.parse_listener_set, short_name="lset", xds_types=("LDS", "SDS")),
     _gateway_api(
         keys.REFERENCE_GRANT, reference_grant.parse, versions=_AND_BETA, short_name="refgrant", has_status=False
+    ),
+    _gateway_api(
+        keys.BACKEND_TLS_POLICY,
+        backend_tls_policy.parse,
+        versions=("v1", "v1alpha3"),
+        short_name="btlspolicy",
+        affects_subsets=False,
+        xds_types=("CDS", "SDS"),
+        # Without it, a Gateway calls the Service in plaintext.
+        may_restrict=True,
+        may_be_left_out=False,
     ),
     _route(keys.HTTP_ROUTE, route.parse_http, versions=_AND_BETA, xds_types=("RDS",)),
     _route(keys.GRPC_ROUTE, route.parse_grpc, versions=("v1", "v1alpha2"), xds_types=("RDS",)),

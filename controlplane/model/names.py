@@ -100,6 +100,11 @@ def outbound_cluster(host: str, port: int, subset: str = "") -> str:
     return f"outbound|{port}|{subset}|{host}"
 
 
+def tls_subset(*certificate: str) -> str:
+    """The same endpoints, called with the TLS that their Service asks for, and with the certificate of this name."""
+    return "/".join(("*tls", *certificate))
+
+
 def local_cluster(outbound: str) -> str:
     """A node's copy of an outbound cluster, with only the endpoints on that node."""
     return "local" + outbound.removeprefix("outbound")

@@ -57,7 +57,8 @@ class Scope(Value, frozen=True, cache_hash=True):
     that a load balancer compares with its endpoints'. `picks` name the namespace to take a host from, where several
     define it. `has_keys` says that the proxy has proved who it is. `account` is the service account whose rights
     decide which Secrets it gets; it is empty if no rule names one for it, and None if it needs no rights.
-    `headers` are its own values for the `ProxyHeaders` that shape routes and clusters.
+    `headers` are its own values for the `ProxyHeaders` that shape routes and clusters. `client_certificates` are the
+    Secrets that a gateway is granted to show its backends, each as a scheme in SDS, a namespace and a name.
     """
 
     namespace: str = ""
@@ -70,6 +71,7 @@ class Scope(Value, frozen=True, cache_hash=True):
     account: str | None = None
     is_ipv6_only: bool = False
     headers: frozenset[tuple[str, bool]] = frozenset()
+    client_certificates: frozenset[tuple[str, str, str]] = frozenset()
 
     @property
     def is_set_apart(self) -> bool:

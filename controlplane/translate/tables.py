@@ -7,6 +7,7 @@ from typing import Any
 
 from controlplane.config import keys
 from controlplane.config.gatewayapi import gateway as gatewayapi
+from controlplane.config.gatewayapi.backend_tls_policy import BackendTlsPolicy
 from controlplane.config.gatewayapi.reference_grant import ReferenceGrant
 from controlplane.config.gatewayapi.route import ROUTE_KINDS, Route
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
@@ -80,6 +81,7 @@ RATE_LIMITS: Table[ObjectKey, RateLimit] = _table_of(keys.RATE_LIMIT)
 GATEWAY_CLASSES: Table[ObjectKey, gatewayapi.GatewayClass] = _table_of(keys.GATEWAY_CLASS)
 KUBERNETES_GATEWAYS: Table[ObjectKey, gatewayapi.Gateway] = _table_of(keys.KUBERNETES_GATEWAY)
 LISTENER_SETS: Table[ObjectKey, gatewayapi.ListenerSet] = _table_of(keys.LISTENER_SET)
+BACKEND_TLS_POLICIES: Table[ObjectKey, BackendTlsPolicy] = _table_of(keys.BACKEND_TLS_POLICY)
 REFERENCE_GRANTS: Table[ObjectKey, ReferenceGrant] = _table_of(keys.REFERENCE_GRANT)
 ROUTES: dict[GroupKind, Table[ObjectKey, Route]] = {kind: _table_of(kind) for kind in ROUTE_KINDS}
 _CONFIG_MAPS: Table[ObjectKey, MeshConfig | ConfigMap] = _table_of(keys.CONFIG_MAP)

@@ -3,6 +3,8 @@ import contextlib
 import pytest
 
 from tests.support.control_plane import on_loopback
+from tests.support.gateway_api import install_crds
+from tests.support.objects import port, service
 from tests.support.plain_mesh import PlainMesh
 from tests.support.secure_mesh import SecureMesh
 
@@ -19,6 +21,20 @@ def secure_mesh(_secure_mesh):
     """A mesh with mutual TLS on a real API server. What a test passes to `apply` is deleted after it."""
     with _secure_mesh.for_one_test():
         yield _secure_mesh
+
+
+@pytest.fixture(scope="session")
+def _gateway_api_crds(_secure_mesh):
+    install_crds(_secure_mesh.api)
+
+
+@pytest.fixture
+def gateway_api_mesh(_gateway_api_crds, secure_mesh):
+    """The same with the Gateway API. A Gateway can bind to its gateway by the Service `ingress`."""
+    secure_mesh.apply(
+        service("ingress", None, [port("http", 18080)], "istio-system", selector={"istio": "ingressgateway"})
+    )
+    return secure_mesh
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ from controlplane.sources.kubernetes import KubernetesSource
 from meshctl.inputs.cluster import read_cluster
 from meshctl.kube import KubeCluster
 from tests.support.control_plane import Host
-from tests.support.gateway_api import install_crds
+from tests.support.gateway_api import crds, install_crds
 from tests.support.objects import manifest
 
 KINDS_READ = [CONFIG_MAPS, *(kind for kind in KINDS if kind.group_kind == KUBERNETES_GATEWAY)]
@@ -31,10 +31,16 @@ def config_map(key, data):
     return manifest("v1", "ConfigMap", key.name, key.namespace, data=data)
 
 
+@pytest.fixture(scope="module")
+def _crds(_cluster):
+    install_crds(_cluster.api)
+    yield
+    _cluster.api.delete(*crds())
+
+
 @pytest.fixture
-def api(cluster):
+def api(_crds, cluster):
     objects = [config_map(ROOTS, {"ca.crt": "first", "notes": "long"}), config_map(OTHER, {"count": "1"})]
-    install_crds(cluster.api)
     cluster.api.apply(*objects)
     yield cluster.api
     cluster.api.delete(GATEWAY, *objects)

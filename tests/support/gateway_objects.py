@@ -75,3 +75,16 @@ def reference_grant(namespace, from_kind, from_namespace, to_kind, name=None):
     return api_object(
         "ReferenceGrant", f"{from_kind}-{to_kind}".lower(), namespace, **{"from": referrers, "to": targets}
     )
+
+
+def ca_config_map(name, *roots, namespace="book"):
+    bundle = "".join(root.certificate.read_text() for root in roots)
+    return manifest("v1", "ConfigMap", name, namespace, data={"ca.crt": bundle})
+
+
+def backend_tls_policy(name, service, section=None, created=None, ca="ca", hostname="app.test", **validation):
+    """`ca` is a ConfigMap's name, or a list of references."""
+    target = service_parent(service, **({"sectionName": section} if section else {}))
+    references = [{"group": "", "kind": "ConfigMap", "name": ca}] if isinstance(ca, str) else ca
+    validation = {"hostname": hostname, **({"caCertificateRefs": references} if references else {}), **validation}
+    return api_object("BackendTLSPolicy", name, created=created, targetRefs=[target], validation=validation)

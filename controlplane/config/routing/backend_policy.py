@@ -7,13 +7,14 @@ from msgspec.structs import astuple, replace
 
 from controlplane.config.diagnostics import FieldPath, FieldRef
 from controlplane.config.meta import Meta, Visibility
+from controlplane.config.routing.listener import GrantedRoots, GrantedSecret
 from controlplane.model.cluster import ConnectionPool, LoadBalancer, OutlierDetection, RetryBudget, Tunnel
 from controlplane.model.tls import KeyFiles, Roots
 from controlplane.model.value import Labels, Value
 
 
 class ClientTls(Value, frozen=True):
-    """BROKEN is TLS that cannot be set up as it was meant. Certificates come from the Secret, or else from files."""
+    """BROKEN is TLS that cannot be set up as it was meant. Certificates are granted, in the Secret, or in files."""
 
     mode: Literal["DISABLE", "SIMPLE", "MUTUAL", "ISTIO_MUTUAL", "BROKEN"]
     server_name: str = ""
@@ -22,6 +23,14 @@ class ClientTls(Value, frozen=True):
     key_files: KeyFiles | None = None
     root_files: Roots | None = None
     verifies: bool = True
+    granted_certificate: GrantedSecret | None = None
+    granted_roots: GrantedRoots | None = None
+
+
+class TlsClient(Value, frozen=True):
+    """A parent whose rules originate the TLS that a Service asks for, and the certificate that they show."""
+
+    certificate: GrantedSecret | None = None
 
 
 class PortPolicy(Value, frozen=True):

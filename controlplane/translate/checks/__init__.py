@@ -22,7 +22,7 @@ from controlplane.translate.checks import (
     telemetry,
     virtual_services,
 )
-from controlplane.translate.checks.gatewayapi import listeners, proxies, routes
+from controlplane.translate.checks.gatewayapi import backend_tls, listeners, proxies, routes
 from controlplane.translate.frontends import Check
 from controlplane.translate.routing.inputs import FRONT_ENDS, ROUTE_KINDS, route_set_at
 from controlplane.translate.tables import BY_KIND
@@ -43,6 +43,7 @@ _CHECKS: dict[GroupKind, tuple[Check, ...]] = {
     keys.RATE_LIMIT: (rate_limits.check,),
     keys.GATEWAY_CLASS: (listeners.check_class,),
     keys.KUBERNETES_GATEWAY: (listeners.check_gateway, proxies.check_gateway),
+    keys.BACKEND_TLS_POLICY: (backend_tls.check,),
     keys.LISTENER_SET: (listeners.check_listener_set,),
     **{name: (routes.check,) for name, kind in ROUTE_KINDS.items() if kind.has_parent_refs},
     keys.CONFIG_MAP: (references.check_settings, telemetry.check_collectors),

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from controlplane.config.diagnostics import Diagnostic, FieldPath, Report
 from controlplane.config.keys import GroupKind, ObjectKey
 from controlplane.config.kubernetes.reported import Reported
+from controlplane.config.routing.backend_policy import ClientTls, TlsClient
 from controlplane.config.routing.listener import GatewayListener
 from controlplane.config.routing.route_set import HttpRule, RouteSet
 from controlplane.incremental import Database
@@ -123,3 +124,11 @@ class FrontEnd:
     def gateways(self, db: Database, parent: ObjectKey) -> Iterable[GatewayWorkload]:
         """The gateways that open a parent's listeners. With no such pod yet, one like those that will come."""
         return ()
+
+    def backend_tls(self, db: Database, host: str) -> Mapping[int, ClientTls]:
+        """The TLS that a Service asks gateways to originate, by port. Under 0 is that for every other port."""
+        return {}
+
+    def tls_client(self, db: Database, parent: ObjectKey) -> TlsClient | None:
+        """None unless the parent's rules originate such TLS."""
+        return None

@@ -17,6 +17,7 @@ from controlplane.model.proxy import Scope
 from controlplane.model.tls import SecretContent
 from controlplane.model.value import Labels, Value
 from controlplane.ports import PROXY_OWN
+from controlplane.translate.proxies.backend_tls import originating_subsets
 from controlplane.translate.proxies.cluster_endpoints import Form, Selection, as_model, cluster_endpoints
 from controlplane.translate.registry.endpoints import backend_parts, backend_parts_on
 from controlplane.translate.registry.locality import compared_labels, distribution_of
@@ -97,7 +98,7 @@ def _cluster(
     is_redirected = service.resolution is Resolution.NONE and port.has_target
     target_port = int(port.target) if is_redirected or discovery is model.DiscoveryType.DYNAMIC_FORWARD_PROXY else 0
     has_own_tls = policy.tls is not None and policy.tls.mode in ("SIMPLE", "MUTUAL")
-    protocol = Protocol.HTTP2 if subset == OVER_HTTP2 else port.protocol
+    protocol = Protocol.HTTP2 if subset.startswith(OVER_HTTP2) else port.protocol
     return model.Cluster(
         name=outbound_cluster(service.host, port.number, subset),
         # Any name can resolve to loopback, where a proxy would reach its own admin API.
@@ -118,7 +119,10 @@ def _cluster(
 @query
 def _service_clusters(db: Database, scope: Scope, host: str) -> dict[str, OutboundCluster]:
     service = resolve(db, scope, host)
-    if service is None or service.host != host:
+    # An ExternalName for a host that the proxy knows uses that host's clusters, except where it asks for TLS itself.
+    if is_alias := service is not None and service.host != host:
+        service = service_at(db, scope, host) if scope.is_gateway else None
+    if service is None:
         return {}
     policies = backend_policies(db, scope, service)
     may_read_secrets = scope.has_keys and (scope.is_gateway or any(policy.selector is not None for policy in policies))
@@ -131,10 +135,16 @@ def _service_clusters(db: Database, scope: Scope, host: str) -> dict[str, Outbou
     subsets |= subsets_of(policies)
     found, shared = {}, shared_policy(policies)
     for port in service.ports:
-        for name, subset in subsets.items():
-            policy = port_policy(port.number, shared, subset.policy if subset else None)
+        variants = [
+            (name, own.labels if own else _NO_LABELS, port_policy(port.number, shared, own.policy if own else None))
+            for name, own in subsets.items()
+            if not is_alias
+        ]
+        for name, tls in originating_subsets(db, scope, host, port.number):
+            policy = replace(port_policy(port.number, shared), tls=tls)
+            variants += ((start + name, _NO_LABELS, policy) for start in ("", OVER_HTTP2) if start in subsets)
+        for name, labels, policy in variants:
             cluster = _cluster(db, scope, service.on_port(port.number), port, name, policy)
-            labels = subset.labels if subset else _NO_LABELS
             found[cluster.name] = OutboundCluster(cluster, port.number, name, labels, policy.tls, may_read_secrets)
     return found
 

@@ -83,7 +83,8 @@ def _chain(db: Database, gateway: GatewayKey, port: GatewayPort, claim: SniClaim
         handler = HttpProxy(table, stat_prefix=prefix, translates_grpc_web=listener.is_grpc_web)
         name = f"https.{claim.name}" if found.tls else "http"
     elif found and claim.rule:
-        handler = tcp_proxy(db, claim.rule.destinations, RouteContext(gateway.scope, listener.parent, listener.port))
+        context = RouteContext(gateway.scope, listener.parent, listener.port, is_tls=bool(found.tls))
+        handler = tcp_proxy(db, claim.rule.destinations, context)
         name = f"tls.{claim.name}" if port.has_tls else "tcp"
     else:
         return None

@@ -16,6 +16,7 @@ from controlplane.model.listener import TcpProxy
 from controlplane.model.names import ANY_ENDPOINT, BLACK_HOLE_CLUSTER, INVALID_BACKEND, OVER_HTTP2, outbound_cluster
 from controlplane.model.proxy import ProxyHeaders
 from controlplane.model.route import Forward, Headers, Mirror, Redirect, Respond, Retries, Route, WeightedCluster
+from controlplane.translate.proxies.backend_tls import originating_subset
 from controlplane.translate.proxies.clusters import cluster_for
 from controlplane.translate.proxies.external_names import external_name_refusal
 from controlplane.translate.registry.services import clients_pick_endpoint, resolve
@@ -53,9 +54,16 @@ def _is_refused(db: Database, to: route_set.Destination, context: RouteContext) 
 
 
 def _upstream(
-    db: Database, destination: route_set.Destination, context: RouteContext, is_grpc: bool = False
+    db: Database,
+    destination: route_set.Destination,
+    context: RouteContext,
+    is_grpc: bool = False,
+    is_opaque: bool = False,
 ) -> tuple[str, Cluster | None]:
-    """The cluster's name, and the cluster if it exists. Envoy fails just the traffic for one that does not."""
+    """The cluster's name, and the cluster if it exists. Envoy fails just the traffic for one that does not.
+
+    Traffic that `is_opaque` may be TLS already, so it is passed on as it is even if its Service asks for TLS.
+    """
     if not destination.host or _is_refused(db, destination, context):
         return BLACK_HOLE_CLUSTER if is_grpc else INVALID_BACKEND, None  # gRPC's UNAVAILABLE is 503.
     service = resolve(db, context.scope, destination.host)
@@ -63,9 +71,14 @@ def _upstream(
     port = destination_port(destination, service, context.port)
     if service and clients_pick_endpoint(service) and (host, port) != (context.called, context.port):
         subset = subset or ANY_ENDPOINT
+    with_tls = ""
+    for named in dict.fromkeys((destination.host, host)) if context.scope.is_gateway and not is_opaque else ():
+        if with_tls := originating_subset(db, context, named, port):
+            host, subset = named, with_tls
+            break
     cluster = cluster_for(db, context.scope, host, port, subset)
     if is_grpc and cluster and cluster.http_version is HttpVersion.HTTP1:
-        cluster = cluster_for(db, context.scope, host, port, OVER_HTTP2) or cluster
+        cluster = cluster_for(db, context.scope, host, port, OVER_HTTP2 + with_tls) or cluster
     return cluster.name if cluster else outbound_cluster(host, port, subset), cluster
 
 
@@ -147,7 +160,8 @@ def plain_route(db: Database, name: str, destination: route_set.Destination, con
 
 def tcp_proxy(db: Database, destinations: Sequence[route_set.Destination], context: RouteContext) -> TcpProxy:
     """As in Istio, the settings that belong to the connection and not to a cluster are the first destination's."""
-    shares = [(*_upstream(db, to, context), int(to.weight)) for to in destinations if to.weight]
+    is_opaque = not context.is_tls
+    shares = [(*_upstream(db, to, context, is_opaque=is_opaque), int(to.weight)) for to in destinations if to.weight]
     if not shares:
         return TcpProxy(BLACK_HOLE_CLUSTER)
     name, first, _ = shares[0]

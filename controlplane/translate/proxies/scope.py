@@ -14,6 +14,7 @@ from controlplane.model.cluster import HOSTNAME_LABEL, LOCALITY_LABELS, TOPOLOGY
 from controlplane.model.names import service_host
 from controlplane.model.proxy import HEADERS_OF_CLUSTERS, HEADERS_OF_ROUTES, NODE, PUBLIC, Proxy, Scope
 from controlplane.model.value import Labels
+from controlplane.translate.proxies.backend_tls import client_certificates
 from controlplane.translate.proxies.secret_access import client_secrets, reviewed_account
 from controlplane.translate.registry.endpoints import labels_in_place
 from controlplane.translate.registry.listener_configs import listener_config_of
@@ -150,6 +151,8 @@ def scope_of(db: Database, proxy: Proxy) -> Scope:
     if proxy.node is not None:
         return replace(NODE, place=place)
     namespace = proxy.namespace if proxy.is_gateway else _namespace_in_scope(db, proxy.namespace)
+    gets_keys = proxy.is_gateway and proxy.is_authenticated
+    granted = client_certificates(db, namespace, pod.labels, pod.service_account) if gets_keys else frozenset()
     return Scope(
         namespace=namespace,
         labels=_selected_by(db, proxy.namespace, caller_labels(db, pod)),
@@ -160,4 +163,5 @@ def scope_of(db: Database, proxy: Proxy) -> Scope:
         is_ipv6_only=proxy.is_ipv6_only,
         account=_account_in_scope(db, proxy, pod) if proxy.is_authenticated else None,
         headers=frozenset(own for own in listener_config_of(db, proxy).headers if own[0] in _HEADERS_IN_SCOPE),
+        client_certificates=granted,
     )

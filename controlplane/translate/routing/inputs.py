@@ -7,7 +7,7 @@ from controlplane.config.diagnostics import FieldPath, FieldRef
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.service import Service
 from controlplane.config.meta import HasMeta, Meta, Visibility, oldest_first
-from controlplane.config.routing.backend_policy import BackendPolicy
+from controlplane.config.routing.backend_policy import BackendPolicy, ClientTls, TlsClient
 from controlplane.config.routing.listener import GatewayListener
 from controlplane.config.routing.route_set import MESH, HttpRule, ParentRef, RouteSet
 from controlplane.incremental import Database, Index, NestedIndex, query
@@ -211,6 +211,14 @@ def is_routed_to(db: Database, service: Service, on_gateway: bool) -> bool:
 
 def is_grpc_backend(db: Database, host: str) -> bool:
     return bool(db.members(_GRPC_BACKENDS, host))
+
+
+def backend_tls(db: Database, host: str) -> dict[int, ClientTls]:
+    return {port: tls for front_end in FRONT_ENDS for port, tls in front_end.backend_tls(db, host).items()}
+
+
+def tls_client(db: Database, parent: ObjectKey) -> TlsClient | None:
+    return next(filter(None, (front_end.tls_client(db, parent) for front_end in FRONT_ENDS)), None)
 
 
 def listeners_for(db: Database, namespace: str, labels: Labels) -> list[GatewayListener]:

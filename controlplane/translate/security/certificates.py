@@ -165,8 +165,11 @@ def origination(
     if tls.secret and not secrets_in:
         return "credentialName is for gateways, and for sidecars that the rule's workloadSelector picks"
     secret = SecretName(*tls.secret.rpartition("/")[::2]) if tls.secret else None
-    own, trusted = secret or tls.key_files, secret or tls.root_files
-    certificate = _certificate(db, secrets_in, own, account) if own and tls.mode == "MUTUAL" else _NONE
+    own = (secret or tls.key_files) if tls.mode == "MUTUAL" else tls.granted_certificate
+    trusted = secret or tls.root_files or tls.granted_roots
+    if tls.granted_roots and not secrets_in and any(source.is_a(SECRET) for source in tls.granted_roots.sources):
+        return "a Secret is sent only to a proxy that has proved who it is"
+    certificate = _certificate(db, secrets_in, own, account) if own else _NONE
     ca_bundle: FoundSecret | str = _NONE
     if tls.verifies:
         ca_bundle = _ca_bundle(db, secrets_in, trusted, account) if trusted else _system_roots(db)

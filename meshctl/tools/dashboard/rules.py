@@ -40,7 +40,7 @@ class GraphPod(NamedTuple):
 def place_of_cluster(cluster: str) -> Place:
     match cluster.split("|"):
         case ["outbound", _, subset, host]:
-            return Place(host, "" if subset == ANY_ENDPOINT else subset)
+            return Place(host, "" if subset.startswith(ANY_ENDPOINT) else subset)
     return Place(cluster)
 
 

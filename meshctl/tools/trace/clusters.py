@@ -100,7 +100,7 @@ def through_cluster(
     """
     if outbound_of(name).startswith("outbound|"):
         _, _, subset, host = name.split("|")
-        flow = flow._replace(host=host, subset="" if subset == ANY_ENDPOINT else subset)
+        flow = flow._replace(host=host, subset="" if subset.startswith(ANY_ENDPOINT) else subset)
     if (cluster := hop.config.cluster(name)) is None:
         return ended(flow, reasons.missing_cluster(hop, name, sources))
     is_to_proxy = not hop.is_inbound and (hop.proxy.is_gateway or is_loopback(flow.address))

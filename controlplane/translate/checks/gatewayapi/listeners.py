@@ -6,6 +6,7 @@ from controlplane.config.keys import ObjectKey
 from controlplane.config.routing.listener import GrantedSecret
 from controlplane.incremental import Database
 from controlplane.translate.checks import expiry, gateways
+from controlplane.translate.frontends.gatewayapi.backend_tls import client_certificate_fault
 from controlplane.translate.frontends.gatewayapi.classes import is_our_parent
 from controlplane.translate.frontends.gatewayapi.infrastructure import parameters, settled_infrastructure
 from controlplane.translate.frontends.gatewayapi.listeners import listeners_of
@@ -24,6 +25,13 @@ def _check_listeners(db: Database, key: ObjectKey, report: Report) -> None:
     gateways.report_conflicts(db, [key], report)
 
 
+def _check_client_certificate(db: Database, gateway: Gateway, report: Report) -> None:
+    if fault := client_certificate_fault(db, gateway):
+        report.diagnostics.append(fault.diagnostic)
+    elif reference := gateway.client_certificate:
+        expiry.check_secrets(db, reference.key.namespace, [reference.key.name], reference.path, report)
+
+
 def check_class(db: Database, gateway_class: GatewayClass, report: Report) -> None:
     if gateway_class.controller in (CONTROLLER, ""):
         report.diagnostics += gateway_class.problems
@@ -35,6 +43,7 @@ def check_gateway(db: Database, gateway: Gateway, report: Report) -> None:
     if settled := settled_infrastructure(db, gateway.meta.key):
         report.diagnostics += (*gateway.problems, *(fault.diagnostic for fault in settled.faults), *settled.warnings)
         _check_listeners(db, gateway.meta.key, report)
+        _check_client_certificate(db, gateway, report)
 
 
 def check_listener_set(db: Database, listener_set: ListenerSet, report: Report) -> None:

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from controlplane.config import keys
 from controlplane.config.diagnostics import Code, Diagnostic, Report
+from controlplane.config.gatewayapi.backend_tls_policy import BackendTlsPolicy, Target
 from controlplane.config.gatewayapi.gateway import CONTROLLER, Gateway, GatewayClass, ListenerSet
-from controlplane.config.gatewayapi.references import Fault
+from controlplane.config.gatewayapi.references import Fault, ParentReference
 from controlplane.config.gatewayapi.route import Route
 from controlplane.config.gatewayapi.status import ListenerStatus, ParentStatus, Status
 from controlplane.config.keys import ObjectKey
@@ -17,8 +18,9 @@ from controlplane.config.routing.route_set import ParentRef
 from controlplane.incremental import Database, query
 from controlplane.model.names import wildcard_keys
 from controlplane.translate.checks import findings
-from controlplane.translate.checks.gatewayapi import routes
+from controlplane.translate.checks.gatewayapi import backend_tls, routes
 from controlplane.translate.checks.gatewayapi.proxies import reachability
+from controlplane.translate.frontends.gatewayapi.backend_tls import ca_faults, client_certificate_fault
 from controlplane.translate.frontends.gatewayapi.classes import gateway_behind, is_our_parent
 from controlplane.translate.frontends.gatewayapi.infrastructure import (
     INVALID_PARAMETERS,
@@ -36,6 +38,7 @@ from controlplane.translate.routing.attachment import attached_count
 from controlplane.translate.tables import BY_KIND
 
 CONFLICTED, NOT_VALID, INVALID, UNSUPPORTED = "Conflicted", "ListenersNotValid", "Invalid", "UnsupportedValue"
+MOST_ANCESTORS = 16
 
 
 def described(diagnostics: Iterable[Diagnostic]) -> str:
@@ -145,6 +148,8 @@ def _gateway_status(db: Database, gateway: Gateway) -> Status:
     if unresolved:
         message = f"these listeners name something that cannot be used: {', '.join(unresolved)}"
         resolved = StatusCondition(RESOLVED_REFS, "False", "ListenersNotResolved", message)
+    if fault := client_certificate_fault(db, gateway):
+        resolved = condition(RESOLVED_REFS, [fault])
     if accepted.status == "False":
         programmed = StatusCondition(PROGRAMMED, "False", INVALID, accepted.message)
     conditions = [accepted, resolved, programmed]
@@ -173,6 +178,23 @@ def _class_status(db: Database, gateway_class: GatewayClass) -> Status:
     return Status((condition(ACCEPTED, faults, findings(db, report.subject)),))
 
 
+def _policy_conditions(db: Database, policy: BackendTlsPolicy, targets: list[Target]) -> tuple[StatusCondition, ...]:
+    """For a Gateway that leads to these targets. The policy is accepted there if it holds for any of them."""
+    lost = [fault for target in targets if (fault := backend_tls.target_fault(db, policy, target))]
+    faults = [*(lost if len(lost) == len(targets) else ()), *backend_tls.validation_faults(db, policy)]
+    unresolved = list(filter(None, ca_faults(db, policy).values()))
+    notes = (found for found in findings(db, policy.meta.key) if found not in {own.diagnostic for own in unresolved})
+    return condition(ACCEPTED, faults, notes), condition(RESOLVED_REFS, unresolved)
+
+
+def _policy_status(db: Database, policy: BackendTlsPolicy) -> Status | None:
+    parents = tuple(
+        ParentStatus(ParentReference(key.group, key.kind, key.name, key.namespace), _policy_conditions(db, policy, own))
+        for key, own in sorted(backend_tls.ancestors(db, policy).items())[:MOST_ANCESTORS]
+    )
+    return Status(parents=parents) if parents else None
+
+
 @query
 def status_of(db: Database, key: ObjectKey) -> Status | None:
     """None for an object that is not ours."""
@@ -183,6 +205,8 @@ def status_of(db: Database, key: ObjectKey) -> Status | None:
             return _gateway_status(db, gateway)
         case ListenerSet() as listener_set if is_our_parent(db, key):
             return _listener_set_status(db, listener_set)
+        case BackendTlsPolicy() as policy:
+            return _policy_status(db, policy)
         case GatewayClass(controller=controller) as gateway_class if controller == CONTROLLER:
             return _class_status(db, gateway_class)
     return None

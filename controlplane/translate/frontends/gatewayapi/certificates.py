@@ -14,7 +14,7 @@ from controlplane.translate.registry.ca_bundles import roots_in
 from controlplane.translate.tables import SECRETS
 
 SCHEME = "kubernetes-gateway"
-_CERTIFICATE_LEFT_OUT, _CA_LEFT_OUT = "the certificate is left out", "the CA is left out"
+_CERTIFICATE_LEFT_OUT, CA_LEFT_OUT = "the certificate is left out", "the CA is left out"
 
 
 class ListenerTls(Value, frozen=True):
@@ -43,18 +43,19 @@ def certificate_fault(db: Database, referrer: ObjectKey, reference: Reference, r
     return None
 
 
-def _ca_fault(db: Database, gateway: ObjectKey, reference: Reference) -> Fault | None:
+def ca_fault(db: Database, referrer: ObjectKey, reference: Reference, if_of_kind: str, cost: str) -> Fault | None:
+    """`if_of_kind` is the reason for a kind that is not supported."""
     path, key = reference
     if key.group_kind not in (CONFIG_MAP, SECRET):
-        message = f"a CA bundle can be only in a ConfigMap or a Secret; {_CA_LEFT_OUT}"
-        diagnostic = Diagnostic(Code.UNSUPPORTED_FIELD, gateway, path, message, "use the kind ConfigMap")
-        return Fault("InvalidCACertificateKind", diagnostic)
-    if refused := refusal(db, gateway, reference, _CA_LEFT_OUT):
+        message = f"a CA bundle can be only in a ConfigMap or a Secret; {cost}"
+        diagnostic = Diagnostic(Code.UNSUPPORTED_FIELD, referrer, path, message, "use the kind ConfigMap")
+        return Fault(if_of_kind, diagnostic)
+    if refused := refusal(db, referrer, reference, cost):
         return refused
     if isinstance(roots := roots_in(db, key), str | None):
-        message = f"{key} cannot verify clients: {roots}" if roots else f"there is no {key}"
+        message = f"{key} cannot verify peers: {roots}" if roots else f"there is no {key}"
         hint, absent = "put the CA's PEM certificate in its entry ca.crt", () if roots else (key,)
-        diagnostic = Diagnostic(Code.MISSING_SECRET, gateway, path, f"{message}; {_CA_LEFT_OUT}", hint, absent)
+        diagnostic = Diagnostic(Code.MISSING_SECRET, referrer, path, f"{message}; {cost}", hint, absent)
         return Fault("InvalidCACertificateRef", diagnostic)
     return None
 
@@ -65,7 +66,8 @@ def listener_tls(
 ) -> ListenerTls:
     """Keeps the renewal of a certificate from going further. Its key is for proxies of the `account`, or of any."""
     own = {ref: certificate_fault(db, listener.meta.key, ref, "InvalidCertificateRef") for ref in listener.certificates}
-    cas = {ref: _ca_fault(db, gateway, ref) for ref in (validation.ca_certificates if validation else ())}
+    named = validation.ca_certificates if validation else ()
+    cas = {ref: ca_fault(db, gateway, ref, "InvalidCACertificateKind", CA_LEFT_OUT) for ref in named}
     faults = tuple(filter(None, (*own.values(), *cas.values())))
     secrets, sources = (tuple({ref.key: None for ref in found if not found[ref]}) for found in (own, cas))
     lacks_ca = validation is not None and not sources

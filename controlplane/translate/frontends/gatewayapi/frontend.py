@@ -7,12 +7,13 @@ from msgspec.structs import replace
 from controlplane.config.gatewayapi.route import ROUTE_KINDS, Route
 from controlplane.config.keys import ObjectKey
 from controlplane.config.meta import Visibility
+from controlplane.config.routing.backend_policy import ClientTls, TlsClient
 from controlplane.config.routing.listener import GatewayListener
 from controlplane.config.routing.route_set import MatchContext, ParentRef, RouteSet
 from controlplane.incremental import Database
 from controlplane.model.value import Labels
 from controlplane.translate.frontends import FrontEnd, RouteKind
-from controlplane.translate.frontends.gatewayapi import proxies
+from controlplane.translate.frontends.gatewayapi import backend_tls, proxies
 from controlplane.translate.frontends.gatewayapi.backends import resolved
 from controlplane.translate.frontends.gatewayapi.classes import gateway_behind, our_gateway
 from controlplane.translate.frontends.gatewayapi.listeners import gateway_listeners
@@ -75,3 +76,9 @@ class GatewayApiFrontEnd(FrontEnd):
     def gateways(self, db: Database, parent: ObjectKey) -> Iterable[GatewayWorkload]:
         key = gateway_behind(db, parent)
         return proxies.workloads_of(db, gateway) if key and (gateway := our_gateway(db, key)) else ()
+
+    def backend_tls(self, db: Database, host: str) -> dict[int, ClientTls]:
+        return backend_tls.backend_tls(db, host)
+
+    def tls_client(self, db: Database, parent: ObjectKey) -> TlsClient | None:
+        return backend_tls.tls_client(db, parent)
