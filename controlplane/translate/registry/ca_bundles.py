@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable
 
-from controlplane.config.keys import ObjectKey
+from controlplane.config.keys import SECRET, ObjectKey
 from controlplane.incremental import Database, query
 from controlplane.model.tls import Roots
-from controlplane.translate.tables import BY_KIND
+from controlplane.translate.tables import SECRETS, config_map
 
 
 @query
 def roots_in(db: Database, key: ObjectKey) -> Roots | str | None:
     """The bundle, or why the object has none. None if there is no such object."""
-    roots: Roots | str | None = getattr(db.get(BY_KIND[key.group_kind], key), "roots", None)
-    return roots
+    found = db.get(SECRETS, key) if key.is_a(SECRET) else config_map(db, key)
+    return found.roots if found else None
 
 
 def joined_roots(db: Database, keys: Iterable[ObjectKey]) -> Roots | None:
