@@ -27,7 +27,9 @@ def controllers(site):
 
 
 def warnings(control_plane):
-    return [event["message"] for event in control_plane.events(level="warning")]
+    """Without diagnostics, and without what the API server answers while it takes in a CRD."""
+    events = (event for event in control_plane.events(level="warning") if "code" not in event)
+    return [event["message"] for event in events if not event.get("error", "").startswith(("404", "410", "429"))]
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ from controlplane.translate.tables import BY_KIND
 from tests.support.compiled import Compiled, parsed
 from tests.support.objects import gateway, manifest
 
-OTHER = Kind(GroupKind("gateway.networking.k8s.io", "Gateway"), lambda _meta, raw, _report: raw["spec"])
+OTHER = Kind(GroupKind("other.test", "Gateway"), lambda _meta, raw, _report: raw["spec"])
 
 
 @pytest.fixture
