@@ -14,7 +14,7 @@ from meshctl.workloads import kind_named
 if TYPE_CHECKING:
     from controlplane.config.schema.documents import Document
 
-POD_HELP = "NAME[.NAMESPACE], or one pod of deploy/NAME, sts/NAME, ds/NAME, svc/NAME and the like"
+POD_HELP = "NAME[.NAMESPACE], or one pod of deploy/NAME, sts/NAME, ds/NAME, svc/NAME, gateway/NAME and the like"
 IMAGE_PATTERN = r"[A-Za-z0-9\[][-A-Za-z0-9_.:/@\[\]]*"
 _NAME_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
@@ -101,7 +101,7 @@ def add_values_flags(parser: ArgumentParser, *, is_install: bool = False) -> Non
 class PodArgument(NamedTuple):
     """The POD of a command line: a pod, a pod of a workload or of a Service, or a node's proxy."""
 
-    kind: str  # A key of `workloads.KINDS`.
+    kind: str  # As `workloads.kind_named` gives it.
     name: str
     namespace: str | None
 
@@ -110,7 +110,7 @@ class PodArgument(NamedTuple):
         prefix, slash, name = text.rpartition("/")
         kind = kind_named(prefix) if slash else "pod"
         if kind is None or not re.fullmatch(rf"{_NAME_LABEL}(\.{_NAME_LABEL})*", name):
-            kinds = "pod, deploy, sts, ds, rs, rc, job, cronjob, svc or node"
+            kinds = "pod, deploy, sts, ds, rs, rc, job, cronjob, svc, gateway or node"
             raise CommandError(f"{text!r} is not POD, POD.NAMESPACE or KIND/NAME, where KIND is {kinds}")
         if namespace is not None and not re.fullmatch(_NAME_LABEL, namespace):
             raise CommandError(f"{namespace!r} is not the name of a namespace")

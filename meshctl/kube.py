@@ -4,11 +4,12 @@ import contextlib
 import re
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
+from controlplane.config.keys import GATEWAY_API
 from controlplane.kube.access import load_kubeconfig
 from controlplane.kube.api import JSON, ApiError, Object, api_path
 from controlplane.kube.blocking import BlockingClient, retried
@@ -107,7 +108,9 @@ class KubeCluster:
         return PodRef.of(pod)
 
     def running_pod_of(self, kind: str, name: str, namespace: str) -> PodRef:
-        """One pod of a workload or a Service. `kind` is a key of `workloads.KINDS`."""
+        """One pod of a workload or a Service. `kind` is as `workloads.kind_named` gives it."""
+        if kind in workloads.GATEWAY_KINDS:
+            return self._running_pod_of_gateway(kind, name, namespace)
         what, known = f"{kind} {name} in namespace {namespace}", workloads.KINDS[kind]
         selector = self.get(api_path(known.group, known.plural, namespace, name), what)["spec"].get("selector") or {}
         if kind == "service" and not selector:
@@ -117,13 +120,22 @@ class KubeCluster:
         listed = self.items(api_path("", "pods", namespace), f"pods of {what}", labelSelector=labels)
         # Workloads' selectors may overlap, so ownership decides.
         own = (pod for pod in listed if kind == "service" or workloads.is_owned_by(pod, kind, name))
-        pods = sorted(own, key=_preference)
-        if not pods:
-            raise CommandError(f"{what} has no pods")
-        best = pods[0]["metadata"]["name"]
-        if not is_running(pods[0]):
-            raise CommandError(f"{what} has no running pod: {best} is {pod_state(pods[0])}")
-        return PodRef.of(pods[0])
+        return _best_pod(own, what)
+
+    def _running_pod_of_gateway(self, kind: str, name: str, namespace: str) -> PodRef:
+        what = f"gateway {name} in namespace {namespace}"
+        for group, _ in workloads.GATEWAY_KINDS[kind]:
+            path = api_path(group, "gateways", namespace, version="v1beta1")  # Old and new CRDs of both serve it.
+            for gateway in self.all_items(path, "gateways", f"metadata.name={name}") or ():
+                spec, is_istios = gateway.get("spec", {}), group != GATEWAY_API
+                named = (own.get("value") for own in spec.get("addresses", ()) if own.get("type") == "Hostname")
+                if service := next(filter(None, named), None):
+                    return self.running_pod_of("service", service.partition(".")[0], namespace)
+                wanted = spec.get("selector", {}) if is_istios else {f"{GATEWAY_API}/gateway-name": name}
+                labels = ",".join(map("=".join, (*wanted.items(), (PROXY_LABEL, "gateway"))))
+                pods = api_path("", "pods", "" if is_istios else namespace)
+                return _best_pod(self.items(pods, f"pods of {what}", labelSelector=labels), what)
+        raise CommandError(f"there is no {what}")
 
     @contextlib.contextmanager
     def port_forward(self, pod: PodRef, port: int) -> Iterator[socket.socket]:
@@ -246,6 +258,14 @@ def pod_state(pod: Object) -> str:
 def has_condition(resource: Object, name: str) -> bool:
     conditions = resource.get("status", {}).get("conditions") or ()
     return any((condition["type"], condition["status"]) == (name, "True") for condition in conditions)
+
+
+def _best_pod(pods: Iterable[Object], what: str) -> PodRef:
+    if (best := min(pods, key=_preference, default=None)) is None:
+        raise CommandError(f"{what} has no pods")
+    if not is_running(best):
+        raise CommandError(f"{what} has no running pod: {best['metadata']['name']} is {pod_state(best)}")
+    return PodRef.of(best)
 
 
 def _preference(pod: Object) -> tuple[bool, bool, bool, str]:

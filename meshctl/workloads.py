@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from controlplane.config.keys import GATEWAY, GATEWAY_API, KUBERNETES_GATEWAY
 from controlplane.kube.api import Object
 
 LONGEST_NAME = 253
@@ -32,6 +33,7 @@ KINDS = {
         WorkloadKind("CronJob", "batch", "cj"),
         WorkloadKind("Service", "", "svc"),
         WorkloadKind("Node", "", "no"),
+        WorkloadKind("Gateway", GATEWAY_API, "gtw"),
     )
 }
 _SPELLINGS = {
@@ -40,10 +42,13 @@ _SPELLINGS = {
     for name in filter(None, (singular, kind.plural, kind.short_name))
     for suffix in ("", f".{kind.group}", f".v1.{kind.group}")
 }
+# Two groups have a Gateway. "gateway" is the Gateway API's if there is one of that name, and otherwise Istio's.
+GATEWAY_KINDS = {"gateway": (KUBERNETES_GATEWAY, GATEWAY), "gw": (GATEWAY,)}
+_SPELLINGS |= dict.fromkeys(("gw", *(f"{name}.{GATEWAY.group}" for name in ("gw", "gateway", "gateways"))), "gw")
 
 
 def kind_named(spelling: str) -> str | None:
-    """The key in `KINDS` for `sts`, `StatefulSets`, `statefulset.apps` and the like."""
+    """The key in `KINDS` or `GATEWAY_KINDS` for `sts`, `StatefulSets`, `statefulset.apps` and the like."""
     return _SPELLINGS.get(spelling.lower())
 
 

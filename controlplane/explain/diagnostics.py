@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from controlplane.config.diagnostics import Diagnostic, FieldRef
-from controlplane.config.keys import ObjectKey
+from controlplane.config.keys import GATEWAY_API, ObjectKey
 from controlplane.config.kubernetes.service import Service
 from controlplane.explain.routes import Caller, EffectiveRoute
 from controlplane.incremental import Database
@@ -29,6 +29,7 @@ _WHY = {
     LossReason.SUBSET_TAKEN: "another rule has this name",
     LossReason.PORT_TAKEN: "{} has it",
     LossReason.SNI_TAKEN: "{} has it",
+    LossReason.CONNECTIONS_TAKEN: "{} comes first",
 }
 # For one request: for each reason, the field to look at and the words.
 _LOSSES = {
@@ -44,6 +45,20 @@ _LOSSES_ON_GATEWAY = _LOSSES | {
     LossReason.OUTRANKED: ("http", "{loser.winner} comes first, and also has a rule for every request"),
     LossReason.LESS_SPECIFIC: ("hosts", "{loser.name} is more specific, and has a virtual host of its own"),
     LossReason.HOST_TAKEN: ("hosts", "{loser.winner} has the host"),
+}
+_LOSSES_OF_GATEWAY_API = {
+    LossReason.NOT_EXPORTED: (
+        "parentRefs",
+        "it is only for callers in {loser.source.key.namespace}",
+    ),
+    LossReason.NOT_ON_PORT: ("parentRefs", "its Service is an ExternalName that does not list this port"),
+    LossReason.NOT_IMPORTED: ("parentRefs", "the caller's Sidecar does not import it"),
+    LossReason.NOT_ATTACHED: ("parentRefs", "sidecars obey it only for a Service that is among its parents"),
+    LossReason.NO_RULE_APPLIES: ("parentRefs", "{loser.name}"),
+    LossReason.OUTRANKED: (
+        "parentRefs",
+        "{loser.winner} comes first, as the caller's own or as the older",
+    ),
 }
 
 
@@ -111,11 +126,14 @@ def overruled_for_host(
 def overruled_listeners(db: Database, proxy: Proxy) -> list[Overruled]:
     """A gateway's listeners and rules that have lost a port or an SNI."""
     losers = merged_listeners(db, gateway_key_of(db, proxy).workload).losers
-    return [_overruled(loser) for loser in losers if loser.reason in (LossReason.PORT_TAKEN, LossReason.SNI_TAKEN)]
+    return [_overruled(loser) for loser in losers if loser.reason in _WHY]
 
 
 def why_not_applied(loser: Loser, proxy: Proxy, namespace: str) -> tuple[str, FieldRef]:
     """Why a route set has no say in a request from this namespace, and the field to look at, written or not."""
-    field, words = (_LOSSES_ON_GATEWAY if proxy.is_gateway else _LOSSES)[loser.reason]
+    losses = _LOSSES_ON_GATEWAY if proxy.is_gateway else _LOSSES
+    field, words = (_LOSSES_OF_GATEWAY_API if loser.source.key.group == GATEWAY_API else losses)[loser.reason]
+    if loser.reason is LossReason.OUTRANKED and loser.winner and loser.winner.group == GATEWAY_API:
+        words = _LOSSES_OF_GATEWAY_API[loser.reason][1]
     text = words.format(loser=loser, namespace=namespace or "every namespace")
     return text, FieldRef(loser.source.key, ("spec", field))

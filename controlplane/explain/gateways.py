@@ -12,6 +12,7 @@ from controlplane.config.routing.listener import Credential, GatewayListener
 from controlplane.explain.routes import EffectiveRoute
 from controlplane.incremental import Database
 from controlplane.model.balancer import HTTP_PORT, Balancer, Frontend, ProviderName
+from controlplane.model.listener import UdpListener
 from controlplane.model.names import is_ipv6, most_specific_host
 from controlplane.model.proxy import Proxy, Scope
 from controlplane.model.tls import ServerTls
@@ -19,6 +20,7 @@ from controlplane.translate.balancers import balanced_objects, balancer_of, bala
 from controlplane.translate.frontends import BalancedKind
 from controlplane.translate.proxies.gateway import gateway_key_of, terminations
 from controlplane.translate.proxies.routes import http_route
+from controlplane.translate.proxies.udp import udp_claims
 from controlplane.translate.registry import workloads
 from controlplane.translate.routing.inputs import BALANCED_KINDS, route_set_at
 from controlplane.translate.routing.listeners import SniClaim, admitted_hosts, merged_listeners
@@ -40,6 +42,12 @@ def open_listeners(db: Database, proxy: Proxy) -> list[OpenListener]:
     gateway = gateway_key_of(db, proxy)
     ports = merged_listeners(db, gateway.workload).ports
     return [OpenListener(port.port, own, port.bind in gateway.binds) for port in ports for own in port.listeners]
+
+
+def udp_ports(db: Database, proxy: Proxy) -> dict[int, tuple[UdpListener, SniClaim]]:
+    """By the number that the listener is written with."""
+    gateway = gateway_key_of(db, proxy)
+    return {claim.listener.port: (socket, claim) for socket, claim in udp_claims(db, gateway)}
 
 
 def listener_for(db: Database, proxy: Proxy, port: int, name: str) -> SniClaim | None:

@@ -1,7 +1,7 @@
 """The routes that a proxy has for a host, the rule behind each, and why it was not sent the other rules."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from controlplane.config.diagnostics import FieldRef
@@ -9,9 +9,10 @@ from controlplane.config.istio.sidecar import EVERYTHING, EgressListener
 from controlplane.config.istio.virtual_service import DelegatingRule
 from controlplane.config.keys import ObjectKey
 from controlplane.config.routing.route_set import MESH, ConnectionRule, HttpRule, RouteSet
+from controlplane.explain import candidates
 from controlplane.incremental import Database
 from controlplane.model.listener import TcpProxy
-from controlplane.model.names import host_covers, hosts_overlap
+from controlplane.model.names import INVALID_BACKEND, host_covers, hosts_overlap, most_specific_host, outbound_cluster
 from controlplane.model.proxy import Proxy, Scope
 from controlplane.model.route import Forward, Redirect, Retries, Route
 from controlplane.translate.frontends.istio import roots_of
@@ -34,10 +35,11 @@ from controlplane.translate.proxies.sidecar.outbound_hosts import (
 from controlplane.translate.proxies.sidecar.outbound_listeners import own_table, service_claims, table_name
 from controlplane.translate.registry.services import hosts_in, resolve, service_at, service_namespaces
 from controlplane.translate.registry.workloads import egress_of
-from controlplane.translate.routing.inputs import route_index, route_set_at, route_sets_to
+from controlplane.translate.routing.inputs import route_index, route_set_at, route_set_for, route_sets_to
+from controlplane.translate.routing.listeners import RouteTablePlan, merged_listeners
 from controlplane.translate.routing.mesh import ranked_route_sets
 from controlplane.translate.routing.selection import Loser, LossReason, RouteContext, RuleMatch
-from controlplane.translate.routing.virtual_hosts import joined_host_for, merged_matches, table_hosts
+from controlplane.translate.routing.virtual_hosts import HostPlan, joined_host_for, merged_matches, table_hosts
 from controlplane.translate.tables import mesh_config, mesh_config_key
 
 _TO_HTTPS = Route("", Redirect(scheme="https"))
@@ -52,6 +54,7 @@ class EffectiveRoute(NamedTuple):
     action: Route | ConnectionRoute
     source: FieldRef | None
     rule: HttpRule | None = None
+    is_udp: bool = False
 
     def clusters(self) -> tuple[str, ...]:
         if isinstance(self.action, ConnectionRoute):
@@ -105,7 +108,7 @@ def hosts_leading_to(db: Database, targets: set[str]) -> list[str]:
     aliases = {host for host, service in known.items() if service and service.host != host and service.host in targets}
     routing = [route_set for host in targets | aliases for route_set in route_sets_to(db, host)]
     roots = (root for found in routing for root in (found, *roots_of(db, found.meta.key)))
-    named = {host for root in roots for host in root.hosts} - {"*"}
+    named = {host for root in roots for host in root.mesh_hosts} - {"*"}
     covered = {host for pattern in named if pattern.startswith("*") for host in known if host_covers(pattern, host)}
     return [*sorted(targets), *sorted((aliases | named | covered) - targets)]
 
@@ -173,8 +176,18 @@ def _of_gateway(db: Database, gateway: gateways.GatewayKey) -> Iterator[Effectiv
                 yield from _requests(plan.host, plan.port, gateways.host_routes(db, plan))
     for port in gateways.bound_ports(db, gateway):
         for (sni, listener, rule), chain in gateways.port_chains(db, gateway, port):
-            if isinstance(chain.handler, TcpProxy) and rule:
+            if isinstance(chain.handler, TcpProxy) and rule and rule.source != listener.source():
                 yield EffectiveRoute(sni, listener.port, ConnectionRoute("", "*", chain.handler), rule.source)
+    for _, listener, rule in merged_listeners(db, gateway.workload).udp:
+        if rule and (shares := tuple(_shares_of(rule))):
+            action = ConnectionRoute("", "*", TcpProxy(shares[0][0], weights=shares))
+            yield EffectiveRoute("*", listener.port, action, rule.source, is_udp=True)
+
+
+def _shares_of(rule: ConnectionRule) -> Iterator[tuple[str, int]]:
+    """A UDP port has one cluster. Its backends are named here as if each had its own."""
+    for to in (to for to in rule.destinations if to.weight):
+        yield outbound_cluster(to.host, to.port or 0, "") if to.host else INVALID_BACKEND, int(to.weight)
 
 
 def effective_routes(db: Database, caller: Caller, hosts: Iterable[str] = ()) -> list[EffectiveRoute]:
@@ -190,12 +203,14 @@ class ExplainedHost(NamedTuple):
     `rules` has an entry for each of its routes, unless none comes from a rule. `skipped` are the other valid rules of
     the same objects, each with the reason, which is empty for one that delegates. The `name` of a loser none of whose
     rules applies says why. `joined_host` is the host as it is named on an implicit listener, if it is on one.
+    Routes that compete by precedence are among the `matches`, whether or not they are sent, and are never `skipped`.
     """
 
     rules: list[RuleMatch | None]
     skipped: dict[FieldRef, str]
     losers: list[Loser]
     joined_host: str | None = None
+    matches: Sequence[candidates.Candidate] = ()
 
 
 def _why_not_for(caller: Scope, context: RouteContext, rules: Iterable[HttpRule | ConnectionRule]) -> str:
@@ -210,22 +225,24 @@ def _explained(
     rules: list[RuleMatch | None],
     losers: Iterable[Loser],
     context_of: Callable[[ObjectKey], RouteContext],
+    host: str,
 ) -> ExplainedHost:
     winners, skipped = list(filter(None, rules)), {}
     sent = {found.rule.source for found in winners}
     for key, context in {found.rule.source.key: found.context for found in winners}.items():
         route_set = route_set_at(db, key)
         assert route_set
-        for rule in route_set.http:
+        for rule in () if route_set.parent_refs else route_set.http:
             if rule.source not in sent:
                 skipped[rule.source] = "" if isinstance(rule, DelegatingRule) else _why_not_for(caller, context, [rule])
     owners, lost = {found.owner for found in winners}, dict[ObjectKey, Loser]()
     for loser in losers:
         route_set = route_set_at(db, key := loser.source.key)
         if route_set and route_set.http and key not in owners and key not in lost:
-            is_unmet = loser.reason is LossReason.NO_RULE_APPLIES
-            why = _why_not_for(caller, context_of(key), route_set.http) if is_unmet else loser.name
-            lost[key] = loser._replace(name=why)
+            lost[key] = loser
+            if loser.reason is LossReason.NO_RULE_APPLIES:
+                why = _why_not_for(caller, context_of(key), route_set_for(db, route_set, host).http)
+                lost[key] = loser._replace(name=why or "its Service has no such port, or no match is valid")
     return ExplainedHost(rules, skipped, [lost[key] for key in sorted(lost)])
 
 
@@ -260,7 +277,8 @@ def explain_outbound_host(db: Database, proxy: Proxy, caller: Scope, table: str,
     """For a virtual host in a route table of a sidecar or a node. `caller` has the pod's namespace and labels."""
 
     def not_for_mesh(route_set: RouteSet) -> Loser | None:
-        return None if MESH in route_set.parents else Loser(FieldRef(route_set.meta.key), LossReason.NOT_ATTACHED)
+        is_attached = host in route_set.mesh_hosts if route_set.parent_refs else MESH in route_set.parents
+        return None if is_attached else Loser(FieldRef(route_set.meta.key), LossReason.NOT_ATTACHED)
 
     is_full_name, host = host.startswith(FULL_NAME), host.removeprefix(FULL_NAME)
     if (found := _egress_of_table(db, proxy, table, host, port)) is None:
@@ -268,7 +286,25 @@ def explain_outbound_host(db: Database, proxy: Proxy, caller: Scope, table: str,
     egress = for_full_name(db, found, host, port) if is_full_name else found
     winners, losers = select_routes(db, egress, host, port)[1]
     losers = itertools.chain(losers, _outsiders(db, caller.namespace, host, not_for_mesh))
-    return _explained(db, caller, list(winners), losers, lambda _: RouteContext(egress.scope, MESH, port))
+    explained = _explained(db, caller, list(winners), losers, lambda _: RouteContext(egress.scope, MESH, port), host)
+    return explained._replace(matches=candidates.in_mesh(db, winners))
+
+
+def _owner_of(db: Database, plan: HostPlan) -> ObjectKey | None:
+    return next((group.matches[0].owner for group in merged_matches(db, plan).winners), None)
+
+
+def _candidates_in(
+    db: Database, proxy: Proxy, table: RouteTablePlan, plan: HostPlan | None, name: str
+) -> list[candidates.Candidate]:
+    if plan and plan.is_misdirected:
+        return []
+    if plan and plan.isolated:
+        return candidates.on_gateway(db, proxy, plan.isolated.listeners, name, None)
+    listeners = [claim.listener for claim in table.claims]
+    pattern = most_specific_host(name, {own.hosts[0].pattern for own in listeners if own.is_isolated})
+    chosen = [own for own in listeners if own.is_isolated and own.hosts[0].pattern == pattern]
+    return candidates.on_gateway(db, proxy, chosen or listeners, name, plan and _owner_of(db, plan))
 
 
 def explain_gateway_host(
@@ -288,8 +324,14 @@ def explain_gateway_host(
         plan = plan.beyond
     contexts = {key: context for covering in plans for key, context in covering.route_sets}
 
-    def not_in_plan(route_set: RouteSet) -> Loser:
+    taken = {lost.source.key: lost for own in tables for lost in table_hosts(db, own).losers if lost.name == domain}
+
+    def not_in_plan(route_set: RouteSet) -> Loser | None:
         source = FieldRef(route_set.meta.key)
+        if route_set.parent_refs:
+            return None
+        if plan and plan.isolated and source.key in taken:
+            return taken[source.key]
         if plan and plan.joined_host and plan.route_sets:
             return Loser(source, LossReason.HOST_TAKEN, plan.route_sets[0][0])
         return Loser(
@@ -299,7 +341,9 @@ def explain_gateway_host(
     selected = (loser for covering in plans for loser in merged_matches(db, covering).losers)
     losers = itertools.chain(selected, _outsiders(db, caller.namespace, name, not_in_plan))
     joined_host = {"": None, "*": ""}.get(plan.joined_host, plan.joined_host) if plan else None
-    return _explained(db, caller, rules, losers, contexts.__getitem__)._replace(joined_host=joined_host)
+    matches = [found for own in tables for found in _candidates_in(db, proxy, own, plan, name)]
+    explained = _explained(db, caller, rules, losers, contexts.__getitem__, name)
+    return explained._replace(joined_host=joined_host, matches=matches)
 
 
 def tried_connection_rules(

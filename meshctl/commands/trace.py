@@ -9,13 +9,13 @@ from meshctl.output.terminal import print_result
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("url", metavar="URL", help="http://HOST[:PORT]/PATH, https://... or tcp://HOST:PORT")
+    add("url", metavar="URL", help="http://HOST[:PORT]/PATH, https://..., tcp://HOST:PORT or udp://HOST:PORT")
     add(
         "--from",
         dest="caller",
         metavar="POD[.NAMESPACE]",
-        help="the caller, or the gateway that it arrives at; also deploy/NAME, sts/NAME, ds/NAME, svc/NAME, node/NAME "
-        "and the like (default: outside)",
+        help="the caller, or the gateway that it arrives at; also deploy/NAME, sts/NAME, ds/NAME, svc/NAME, "
+        "gateway/NAME, node/NAME and the like (default: outside)",
     )
     add("-X", "--request", dest="method", default="GET", metavar="METHOD", help="(default: %(default)s)")
     add("-H", "--header", dest="headers", action="append", default=[], metavar="'NAME: VALUE'", help="may be repeated")

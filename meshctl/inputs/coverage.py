@@ -55,7 +55,8 @@ class InputCoverage:
         return f"the files hold no {'workload' if key.is_a(POD) else key.kind} in {namespace}"
 
     def _valid_keys(self) -> list[ObjectKey]:
-        return [parsed.key for parsed in self._written.objects.values() if parsed.value is not None]
+        valid = (parsed.key for parsed in self._written.objects.values() if parsed.value is not None)
+        return [key for key in valid if key not in self._written.made_for]
 
     @functools.cached_property
     def _applications(self) -> set[str]:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from controlplane.config.keys import ENDPOINT_SLICE, NAMESPACE, SERVICE_ACCOUNT, ObjectKey
+from controlplane.config.keys import ENDPOINT_SLICE, KUBERNETES_GATEWAY, NAMESPACE, SERVICE_ACCOUNT, ObjectKey
 from controlplane.config.kinds import ENDPOINTS, KINDS, Kind, Parsed
 from controlplane.config.kubernetes.namespace import UNKNOWN_LABELS, Namespace
 from controlplane.config.kubernetes.service_account import DEFAULT_ACCOUNT
@@ -17,6 +17,7 @@ from meshctl.inputs.cluster import Listing, find_mesh_namespace, list_kind, read
 from meshctl.inputs.coverage import InputCoverage
 from meshctl.inputs.files import Files, read_files
 from meshctl.inputs.flags import InputOptions
+from meshctl.inputs.managed_proxies import add_managed_proxies
 from meshctl.inputs.objects import FileObjects, ParseCache, in_namespace, parse_manifests, written_key
 from meshctl.inputs.raw import map_at, text_at
 from meshctl.inputs.synthetic_pods import pod_template
@@ -128,4 +129,7 @@ def parse_inputs(reading: RawInputs, options: InputOptions, shared: ParseCache) 
         derives_endpoints=bool(options.paths), namespace=options.mesh_namespace, system_roots=_SYSTEM_ROOTS
     )
     coverage = InputCoverage(files, written, listing, options)
-    return LoadedInputs(settings, listing, files, written, coverage, options.is_complete, namespace)
+    inputs = LoadedInputs(settings, listing, files, written, coverage, options.is_complete, namespace)
+    if options.paths and any(key.is_a(KUBERNETES_GATEWAY) for key in (*written.objects, *listing.objects)):
+        add_managed_proxies(settings, inputs.objects(), written, listing, shared, coverage)
+    return inputs

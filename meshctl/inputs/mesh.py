@@ -2,12 +2,23 @@
 
 import difflib
 import functools
+from collections.abc import Callable
 
 from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, FieldRef, Severity
-from controlplane.config.keys import CONFIG_MAP, NAMESPACE, POD, SERVICE, GroupKind, ObjectKey
+from controlplane.config.keys import (
+    CONFIG_MAP,
+    GATEWAY_API,
+    KUBERNETES_GATEWAY,
+    NAMESPACE,
+    POD,
+    SERVICE,
+    GroupKind,
+    ObjectKey,
+)
 from controlplane.config.kinds import Parsed
 from controlplane.config.kubernetes.node import Node
 from controlplane.config.kubernetes.pod import Pod
+from controlplane.explain import gateway_api
 from controlplane.explain.diagnostics import diagnostics_of
 from controlplane.explain.gateways import balanced_kind, is_balanced
 from controlplane.explain.workloads import discovered_issuers, known_nodes, protecting_policies, proxy_of
@@ -16,6 +27,7 @@ from controlplane.model.proxy import Proxy
 from meshctl.arguments import PodArgument
 from meshctl.errors import CommandError
 from meshctl.inputs.alternatives import groups
+from meshctl.inputs.assumed_secrets import assumed_secrets
 from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.loading import LoadedInputs, load
 from meshctl.inputs.objects import written_key
@@ -24,7 +36,7 @@ from meshctl.inputs.rendered import Rendered
 from meshctl.inputs.source import Source
 from meshctl.inputs.synthetic_pods import pod_template
 from meshctl.output.terminal import some, tell
-from meshctl.workloads import is_owned_by
+from meshctl.workloads import GATEWAY_KINDS, is_owned_by
 
 _MOST_CAVEATS = 5
 _IGNORED = (Code.UNKNOWN_FIELD, Code.UNSUPPORTED_FIELD, Code.UNSUPPORTED_KIND)
@@ -35,11 +47,22 @@ def pod_name(pod: Pod) -> str:
 
 
 class CompiledMesh:
-    """A mesh that compiles only what is asked for. `compiler.diagnostics()` needs one that `checks_objects`."""
+    """A mesh that compiles only what is asked for. `compiler.diagnostics()` needs one that `checks_objects`.
 
-    def __init__(self, inputs: LoadedInputs, with_files: bool = True, checks_objects: bool = False) -> None:
+    Certificates that the Gateway API's objects name are `assumed` to be valid if they `may_exist` outside the input.
+    """
+
+    def __init__(
+        self,
+        inputs: LoadedInputs,
+        with_files: bool = True,
+        checks_objects: bool = False,
+        may_exist: Callable[[ObjectKey], object] | None = None,
+    ) -> None:
         self.compiler = inputs.compile(with_files, checks_objects)
         self.db = self.compiler.db
+        self.assumed: set[ObjectKey] = set()
+        self._may_exist = may_exist or inputs.coverage.why_unknown
         self._look_at(inputs, with_files)
 
     def _look_at(self, inputs: LoadedInputs, with_files: bool) -> None:
@@ -47,12 +70,17 @@ class CompiledMesh:
         self._parsed: dict[ObjectKey, Parsed] = inputs.cluster.objects | (inputs.written.objects if with_files else {})
         self._raw = inputs.cluster.raw | (inputs.written.raw if with_files else {})
         self._rendered: dict[Proxy, Rendered] = {}
+        if assumed := assumed_secrets(self.db, self._parsed, self._may_exist):
+            self.assumed.update(assumed)
+            self.compiler.stage(assumed)
+            self.compiler.commit()
 
     def caveats(self) -> list[str]:
         """What an answer may be wrong for: input that could not be read, or not whole."""
         notes, written = list(self.inputs.notes), self.inputs.written
         balanced = {key: parsed.value for key, parsed in written.objects.items() if parsed.value and is_balanced(key)}
         problems = {key: balanced_kind(key).problems(self.db, row) for key, row in balanced.items()}
+        problems |= {key: gateway_api.problems(self.db, key) for key in written.objects if key.group == GATEWAY_API}
         found = [
             (diagnostic, parsed.origin)
             for parsed in (*self.inputs.files.broken, *written.objects.values())
@@ -67,10 +95,16 @@ class CompiledMesh:
         repeated = dict.fromkeys(replaced.key for replaced in written.replaced if not replaced.key.is_a(NAMESPACE))
         notes += [f"{key} is defined more than once; the last definition is used" for key in repeated]
         missing = {key: balanced_kind(key).missing_class(self.db, row) for key, row in balanced.items()}
+        missing |= {key: gateway_api.missing_class(self.db, key) for key in self.keys(KUBERNETES_GATEWAY)}
         notes += [f"{key} is left out: the input has no {name}" for key, name in missing.items() if name]
         notes += assumptions(assumed_injected(self.inputs, self.db), discovered_issuers(self.db))
+        notes += self.assumed_notes()
         more = len(notes) - _MOST_CAVEATS
         return notes if more <= 0 else [*notes[:_MOST_CAVEATS], f"and {more} more; meshctl analyze lists them"]
+
+    def assumed_notes(self) -> list[str]:
+        names = some(list(map(str, sorted(self.assumed))))
+        return [f"these are not in the input, and are taken to hold valid certificates: {names}"] if names else []
 
     def become(self, inputs: LoadedInputs) -> None:
         """Recompiles only what differs. What has been rendered so far stays as it was."""
@@ -89,6 +123,8 @@ class CompiledMesh:
         return self._raw.get(key, {})
 
     def source(self, key: ObjectKey, *path: str | int) -> Source:
+        if gateway := self.inputs.written.made_for.get(key):
+            return self.source(gateway)
         origin = parsed.origin if (parsed := self._parsed.get(key)) else None
         return Source(key, path, origin and origin.file, origin and origin.line(path))
 
@@ -142,9 +178,34 @@ class CompiledMesh:
         target = PodArgument.parse(text, namespace)
         if target.kind == "node":
             raise CommandError(f"{text} is no pod; here a pod, a workload or a Service is needed")
+        if target.kind in GATEWAY_KINDS:
+            return [pod for key in self._gateways_named(target) for pod in self.pods_of_gateway(key)]
         pods = [pod for pod in self.pods if target.namespace in (None, pod.key.namespace)]
         found = [pod for pod in pods if target.kind == "pod" and pod.key.name == target.name]
         return found or [pod for pod in pods if self._belongs_to(pod, target.kind, target.name)]
+
+    def _gateways_named(self, target: PodArgument) -> list[ObjectKey]:
+        """Those of the first group that has one, and the one in the default namespace if that is among them."""
+        for kind in GATEWAY_KINDS[target.kind]:
+            keys = [key for key in self.keys(kind) if key.name == target.name]
+            if keys := [key for key in keys if target.namespace in (None, key.namespace)]:
+                return [key for key in keys if key.namespace == self.inputs.namespace] or keys
+        return []
+
+    def pods_of_gateway(self, key: ObjectKey) -> list[Pod]:
+        """Those that serve a Gateway of either API."""
+        proxies = ((pod, self.proxy_of(pod)) for pod in self.pods)
+        return [pod for pod, proxy in proxies if proxy and proxy.is_gateway and gateway_api.serves(self.db, proxy, key)]
+
+    def _no_pod_of_gateway(self, target: PodArgument) -> str:
+        for key in self._gateways_named(target):
+            why = gateway_api.why_not_ours(self.db, key) or next(
+                (found.message for found in self.diagnostics(key) if found.code.severity is Severity.ERROR), ""
+            )
+            usual = "" if self.inputs.cluster.objects else "add the gateway's pods to the input, or use --live"
+            return "; ".join(filter(None, (f"no running pod serves {key}", why or usual)))
+        known = sorted(f"{key.name}.{key.namespace}" for kind in GATEWAY_KINDS[target.kind] for key in self.keys(kind))
+        return f"there is no Gateway {target.name}" + (f"; there are {some(known)}" if known else "")
 
     def find_pod(self, text: str, namespace: str | None = None) -> Pod:
         """One of `pods_named`, which must all be in one namespace unless some are in the default one."""
@@ -154,6 +215,10 @@ class CompiledMesh:
             raise CommandError(f"{text} is in several namespaces; write {target.name}.{namespaces[0]} for example")
         if found:
             return min(found, key=lambda pod: (pod.is_terminating, not pod.is_ready))
+        if target.kind in GATEWAY_KINDS:
+            raise CommandError(self._no_pod_of_gateway(target))
+        if named := self._gateways_named(target._replace(kind="gateway")):
+            raise CommandError(f"{text} is no pod; for {named[0]}, write gateway/{text.rpartition('/')[2]}")
         alike = difflib.get_close_matches(text, list(map(pod_name, self.pods)), 3, 0.4)
         hint = f"; did you mean {' or '.join(alike)}?" if alike else "" if self.pods else "; the input has no workloads"
         what = "pod" if target.kind == "pod" else f"pod of {target.kind}"

@@ -33,7 +33,8 @@ class FileObjects:
 
     Of two definitions the later one wins, as with `kubectl apply`. The earlier is kept in `replaced`. `raw` has each
     object as a cluster would hold it, `owners` the workload of each pod that belongs to one, and `workloads` the pod
-    that each of those makes. `outdated` are EndpointSlices that the cluster would write anew.
+    that each of those makes. `outdated` are EndpointSlices that the cluster would write anew. `made_for` has
+    the Gateway of each object that the control plane would make.
     """
 
     objects: dict[ObjectKey, Parsed] = field(default_factory=dict)
@@ -43,6 +44,7 @@ class FileObjects:
     workloads: dict[ObjectKey, Parsed] = field(default_factory=dict)
     outdated: list[ObjectKey] = field(default_factory=list)
     assumed_injected: set[ObjectKey] = field(default_factory=set)
+    made_for: dict[ObjectKey, ObjectKey] = field(default_factory=dict)
 
 
 @dataclass
@@ -119,7 +121,7 @@ def parse_manifests(
             if parsed.key != manifest.unnamed:
                 result.objects[parsed.key] = parsed._replace(diagnostics=())
                 result.raw[parsed.key], result.owners[parsed.key] = pod, key
-    result.outdated = list(_outdated_slices(cluster, result))
+    result.outdated = list(outdated_slices(cluster, result))
     return result
 
 
@@ -157,7 +159,7 @@ def _pods(
         yield synthetic.started(pod, key, template, labels)
 
 
-def _outdated_slices(cluster: Listing, written: FileObjects) -> Iterator[ObjectKey]:
+def outdated_slices(cluster: Listing, written: FileObjects) -> Iterator[ObjectKey]:
     """The EndpointSlices that the files would outdate. Without them, endpoints come from the selectors alone."""
 
     def choice(value: object) -> object:

@@ -22,7 +22,7 @@ from controlplane.translate.proxies.gateway import GatewayKey
 from controlplane.translate.registry.pools import pool_of
 from controlplane.translate.registry.services import service_at
 from controlplane.translate.registry.workloads import GatewayWorkload, services_selecting
-from controlplane.translate.routing.listeners import merged_listeners
+from controlplane.translate.routing.listeners import SniClaim, merged_listeners
 
 _NOWHERE = "127.0.0.1", OUTBOUND_CAPTURE  # Nothing listens there for UDP, so a backend's share of packets is dropped.
 _TOTAL_WEIGHT = 1_000_000
@@ -37,15 +37,19 @@ def _target_port(db: Database, workload: GatewayWorkload, number: int) -> int:
     return next((port.target for port in ports if port and isinstance(port.target, int)), number)
 
 
-@query
-def udp_listeners(db: Database, gateway: GatewayKey) -> list[tuple[UdpListener, ConnectionRule]]:
-    found: dict[int, tuple[UdpListener, ConnectionRule]] = {}
-    for _, listener, rule in merged_listeners(db, gateway.workload).udp:
-        if rule and (port := _target_port(db, gateway.workload, listener.port)) not in PROXY_OWN:
+def udp_claims(db: Database, gateway: GatewayKey) -> list[tuple[UdpListener, SniClaim]]:
+    found: dict[int, tuple[UdpListener, SniClaim]] = {}
+    for claim in merged_listeners(db, gateway.workload).udp:
+        if (port := _target_port(db, gateway.workload, claim.listener.port)) not in PROXY_OWN:
             cluster = Cluster(f"udp|{port}", DiscoveryType.EDS, balancer=_BALANCER, pool=_POOL)
             addresses = any_address(gateway.has_ipv6)
-            found.setdefault(port, (UdpListener(f"udp_{addresses[0]}_{port}", addresses, port, cluster), rule))
+            found.setdefault(port, (UdpListener(f"udp_{addresses[0]}_{port}", addresses, port, cluster), claim))
     return list(found.values())
+
+
+@query
+def udp_listeners(db: Database, gateway: GatewayKey) -> list[tuple[UdpListener, ConnectionRule]]:
+    return [(listener, claim.rule) for listener, claim in udp_claims(db, gateway) if claim.rule]
 
 
 def _servers(db: Database, scope: Scope, to: Destination) -> list[tuple[str, int]]:

@@ -8,7 +8,7 @@ from envoy.config.core.v3 import base_pb2
 from envoy.config.route.v3 import route_components_pb2
 from envoy.extensions.matching.common_inputs.transport_socket.v3.transport_socket_inputs_pb2 import FilterStateInput
 
-from controlplane.model.names import ANY_ENDPOINT, is_dns_name, is_ipv6, is_loopback, outbound_of
+from controlplane.model.names import ANY_ENDPOINT, BLACK_HOLE_CLUSTER, is_dns_name, is_ipv6, is_loopback, outbound_of
 from controlplane.model.tls import WORKLOAD_CERTIFICATE, spiffe_id
 from controlplane.render.clusters import DNS_CLUSTER
 from controlplane.render.endpoints import has_mutual_tls
@@ -101,7 +101,7 @@ def through_cluster(
     if outbound_of(name).startswith("outbound|"):
         _, _, subset, host = name.split("|")
         flow = flow._replace(host=host, subset="" if subset.startswith(ANY_ENDPOINT) else subset)
-    if (cluster := hop.config.cluster(name)) is None:
+    if (cluster := hop.config.cluster(name)) is None or (name == BLACK_HOLE_CLUSTER and sources):
         return ended(flow, reasons.missing_cluster(hop, name, sources))
     is_to_proxy = not hop.is_inbound and (hop.proxy.is_gateway or is_loopback(flow.address))
     if cluster.type == Cluster.ORIGINAL_DST and is_to_proxy:

@@ -5,6 +5,7 @@ import re
 from envoy.config.route.v3 import route_components_pb2
 from envoy.extensions.filters.http.header_mutation.v3.header_mutation_pb2 import HeaderMutation
 from envoy.extensions.filters.network.http_connection_manager.v3 import http_connection_manager_pb2
+from envoy.type.matcher.v3.regex_pb2 import RegexMatchAndSubstitute
 
 from controlplane.model.names import CLIENT_ADDRESS_HEADER, is_address
 from meshctl.tools.trace.matchers import as_bytes, regex, string_matches, without_port
@@ -45,8 +46,13 @@ def mutated(config: HeaderMutation, http: Http) -> Http:
 
 
 def _with_prefix(match: route_components_pb2.RouteMatch, http: Http, replacement: str) -> str:
-    matched = len(match.prefix) if match.HasField("prefix") else len(http.bare_path)
-    return replacement + http.path[matched:]
+    matched = match.prefix if match.HasField("prefix") else match.path_separated_prefix or http.bare_path
+    return replacement + http.path[len(matched) :]
+
+
+def _with_pattern(rewrite: RegexMatchAndSubstitute, http: Http) -> str:
+    path = _replaced(rewrite.pattern.regex, rewrite.substitution.encode(), as_bytes(http.bare_path))
+    return path.decode(errors="surrogateescape") + http.path[len(http.bare_path) :] if path else http.path
 
 
 def _with_headers(http: Http, edits: Route | WeightedCluster) -> Http:
@@ -73,10 +79,7 @@ def forwarded(route: Route, target: WeightedCluster, http: Http) -> Http:
     if action.prefix_rewrite:
         http = http._replace(path=_with_prefix(route.match, http, action.prefix_rewrite))
     elif action.HasField("regex_rewrite"):
-        rewrite = action.regex_rewrite
-        path = _replaced(rewrite.pattern.regex, rewrite.substitution.encode(), as_bytes(http.bare_path))
-        if path:
-            http = http._replace(path=path.decode(errors="surrogateescape") + http.path[len(http.bare_path) :])
+        http = http._replace(path=_with_pattern(action.regex_rewrite, http))
     if authority := action.host_rewrite_literal or target.host_rewrite_literal:
         if action.append_x_forwarded_host:
             http = http.adding("x-forwarded-host", http.authority)
@@ -102,6 +105,8 @@ def location(match: route_components_pb2.RouteMatch, redirect: route_components_
     if not redirect.host_redirect and (redirect.port_redirect or has_old_default):
         host = without_port(host)
     path = _with_prefix(match, http, redirect.prefix_rewrite) if redirect.prefix_rewrite else http.path
+    if redirect.HasField("regex_rewrite"):
+        path = _with_pattern(redirect.regex_rewrite, http)
     if written := redirect.path_redirect:
         path = written if "?" in written else written + http.path[len(http.bare_path) :]
     port = f":{redirect.port_redirect}" if redirect.port_redirect else ""

@@ -6,19 +6,20 @@ HAProxy is traced by the neutral model that its config is made from.
 import math
 from collections.abc import Iterable, Iterator
 
-from controlplane.config.istio.gateway import Gateway
+from controlplane.config.istio.gateway import Gateway, Server
 from controlplane.config.keys import GATEWAY, SERVICE, ObjectKey
 from controlplane.config.kubernetes.pod import Pod
-from controlplane.explain import gateways
+from controlplane.config.routing.listener import GatewayListener
+from controlplane.explain import gateway_api, gateways
 from controlplane.model import words
 from controlplane.model.balancer import HTTP_PORT, HTTPS_PORT, Balancer, BalancerRoute, ProviderName, one_label_match
 from controlplane.model.names import host_covers, is_address, is_ipv6
 from controlplane.model.proxy import Proxy
 from controlplane.model.route import resolved
-from meshctl.inputs.mesh import CompiledMesh
+from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.inputs.source import Source
 from meshctl.output.terminal import some
-from meshctl.tools.trace import network, reasons
+from meshctl.tools.trace import datagrams, network, reasons
 from meshctl.tools.trace.matchers import matched, without_port
 from meshctl.tools.trace.network import Arrive
 from meshctl.tools.trace.request import Flow, Http
@@ -34,16 +35,15 @@ def from_outside(mesh: CompiledMesh, flow: Flow, host: str, arrive: Arrive) -> T
     own = _haproxy_for(mesh, name) if flow.address not in _gateway_addresses(mesh) else None
     if own and _specificity(own[1] or "*") > max(map(_specificity, _gateway_hosts(mesh, name, flow.port)), default=0):
         return through_haproxy(mesh, own[0], flow, arrive)
-    proxies = {pod: proxy for pod in mesh.pods if pod.is_ready and (proxy := mesh.proxy_of(pod)) and proxy.is_gateway}
-    found: dict[int, dict[Pod, int]] = {}
+    proxies = _gateways_at(mesh, flow.address)
+    found: dict[tuple[bool, float], dict[Pod, int]] = {}
     for pod, proxy in proxies.items():
         for port, listener, _ in gateways.open_listeners(mesh.db, proxy):
             if listener.port == flow.port:
-                lengths = (len(own.pattern) for own in listener.hosts if host_covers(own.pattern, host))
-                found.setdefault(max(lengths, default=0), {})[pod] = port
+                found.setdefault(_fitness(mesh, proxy, listener, host), {})[pod] = port
     if not found:
         hint = "add a server to a Gateway, or give its port in the URL" if proxies else "give --from a pod"
-        if numbers := sorted({server.port for gateway in _gateways(mesh) for server in gateway.servers}):
+        if numbers := sorted({listener.port for listener in _written_listeners(mesh)}):
             has_server = flow.port in numbers
             hint = (
                 "add the gateway's pods to the input" if has_server else f"Gateways have {', '.join(map(str, numbers))}"
@@ -53,10 +53,47 @@ def from_outside(mesh: CompiledMesh, flow: Flow, host: str, arrive: Arrive) -> T
         return failed(flow, "name", f"no gateway pod serves port {flow.port}", hint)
     targets = [(pod, flow._replace(address=pod.addresses[0], port=port)) for pod, port in found[max(found)].items()]
     tail = spread((network.endpoint_name(mesh, target), 1, arrive(pod, target)) for pod, target in targets)
+    tail = tail.after(*_choice_among(mesh, found[max(found)]))
     if own and own[1]:
         text = "HAProxy serves this host too; to go there, give --via its address"
         tail = tail.after(Step("name", text, Mark.NOTE, (mesh.source(own[0]),)))
     return tail.after(Step("name", f"{flow.address} is taken to lead to a gateway"))
+
+
+def datagram_from_outside(mesh: CompiledMesh, flow: Flow) -> Tail:
+    proxies = _gateways_at(mesh, flow.address)
+    serving = {pod: proxy for pod, proxy in proxies.items() if flow.port in gateways.udp_ports(mesh.db, proxy)}
+    if not serving:
+        return failed(flow, "name", f"no gateway pod serves UDP port {flow.port}", "add a UDP listener to a Gateway")
+    tail = spread((pod_name(pod), 1, datagrams.at_gateway(mesh, proxy, flow)) for pod, proxy in serving.items())
+    return tail.after(Step("name", f"{flow.address} is taken to lead to a gateway"), *_choice_among(mesh, serving))
+
+
+def _gateways_at(mesh: CompiledMesh, address: str) -> dict[Pod, Proxy]:
+    """The ready gateway pods: those of the Gateways that have this address, or else all."""
+    owners = gateway_api.gateways_at(mesh.db, address)
+    pods = [pod for key in owners for pod in mesh.pods_of_gateway(key)] or mesh.pods
+    return {pod: proxy for pod in pods if pod.is_ready and (proxy := mesh.proxy_of(pod)) and proxy.is_gateway}
+
+
+def _fitness(mesh: CompiledMesh, proxy: Proxy, listener: GatewayListener, host: str) -> tuple[bool, float]:
+    """How likely it is that a host is meant for a listener. An isolated one often leaves its hosts to its routes."""
+    patterns = [own.pattern for own in listener.hosts]
+    if listener.is_isolated:
+        patterns += (name for names in gateways.attached_hosts(mesh.db, proxy, listener).values() for name in names)
+    lengths = [len(pattern) for pattern in patterns if host_covers(pattern, host)]
+    return len(lengths) > listener.is_isolated, max(lengths, default=0)
+
+
+def _choice_among(mesh: CompiledMesh, pods: Iterable[Pod]) -> list[Step]:
+    """Gateways that each have proxies of their own have different addresses, so a client reaches only one."""
+    keys = sorted({key for pod in pods if (key := gateway_api.managing_gateway(mesh.db, pod))})
+    if len(keys) < 2:
+        return []
+    hint = f"name one, as in --from gateway/{keys[0].name}.{keys[0].namespace}"
+    return [
+        Step("name", "several Gateways fit, and each is given a share", Mark.NOTE, tuple(map(mesh.source, keys)), hint)
+    ]
 
 
 def _specificity(pattern: str) -> float:
@@ -70,7 +107,7 @@ def _gateway_addresses(mesh: CompiledMesh) -> set[str]:
 
 def _gateway_hosts(mesh: CompiledMesh, name: str, port: int) -> Iterator[str]:
     """Those of Gateways and of the gateway's Ingresses that cover the name."""
-    servers = (server for gateway in _gateways(mesh) for server in gateway.servers if server.port == port)
+    servers = (listener for listener in _written_listeners(mesh) if listener.port == port)
     yield from (own.pattern for server in servers for own in server.hosts if host_covers(own.pattern, name))
     if (host := one_label_match(name, gateways.implicit_hosts(mesh.db))) in gateways.implicit_hosts(mesh.db):
         yield host or "*"
@@ -83,16 +120,21 @@ def _why_no_ingress(mesh: CompiledMesh, proxies: Iterable[Proxy]) -> str:
     return f"Ingresses need the gateway's pods in {home}; add them to the input, or use --live"
 
 
-def _gateways(mesh: CompiledMesh) -> list[Gateway]:
-    return [gateway for gateway in map(mesh.compiler.value_of, mesh.keys(GATEWAY)) if isinstance(gateway, Gateway)]
+def _written_listeners(mesh: CompiledMesh) -> list[Server | GatewayListener]:
+    """Those of both APIs, whether or not a pod opens them."""
+    istios = (gateway for gateway in map(mesh.compiler.value_of, mesh.keys(GATEWAY)) if isinstance(gateway, Gateway))
+    return [*(server for gateway in istios for server in gateway.servers), *gateway_api.tcp_listeners(mesh.db)]
 
 
 def closed_port(mesh: CompiledMesh, proxy: Proxy, port: int) -> Step:
     listeners = gateways.open_listeners(mesh.db, proxy)
+    refused = gateway_api.refused_listeners(mesh.db, proxy)
     servers = mesh.sources(*(found.listener.source() for found in listeners if found.port == port))
+    servers += mesh.sources(*(listener.source() for listener, _ in refused if listener.port == port))
     faults = [fault.message for source in servers for fault in mesh.diagnostics(source.key, source.path)]
     others = ", ".join(sorted({str(found.listener.port) for found in listeners})) or "none"
-    hint = "its server needs a certificate, or a rule" if servers else f"add a server to a Gateway; there are {others}"
+    what = "a listener" if refused or any(found.listener.is_isolated for found in listeners) else "a server"
+    hint = "its server needs a certificate, or a rule" if servers else f"add {what} to a Gateway; there are {others}"
     return Step("listener", f"the gateway has none on port {port}", Mark.FAILED, servers, faults[0] if faults else hint)
 
 

@@ -8,6 +8,7 @@ from envoy.extensions.filters.network.sni_dynamic_forward_proxy.v3 import sni_dy
 from envoy.extensions.filters.network.tcp_proxy.v3 import tcp_proxy_pb2
 from envoy.extensions.transport_sockets.tls.v3 import tls_pb2
 
+from controlplane.explain.candidates import for_connection
 from controlplane.explain.gateways import listener_for
 from controlplane.explain.services import port_source
 from controlplane.explain.workloads import inbound_source, peer_mode, protecting_policies
@@ -21,7 +22,8 @@ from meshctl.tools.trace import reasons
 from meshctl.tools.trace.authorization import RbacInput, through_auth_filters
 from meshctl.tools.trace.clusters import cluster_step, identity_of, through_cluster
 from meshctl.tools.trace.edits import Manager
-from meshctl.tools.trace.matchers import is_in_block
+from meshctl.tools.trace.matchers import is_in_block, without_port
+from meshctl.tools.trace.precedence import exclusion_steps
 from meshctl.tools.trace.rate_limits import connection_limit_steps
 from meshctl.tools.trace.reasons import connection_rule_steps, rule_fault
 from meshctl.tools.trace.request import Flow
@@ -130,10 +132,14 @@ def through_listener(hop: Hop, listener: Listener, flow: Flow) -> Tail:
     return tail.after(*steps, *([_peer_step(hop, flow)] if hop.is_inbound else []))
 
 
+def _host_of(flow: Flow) -> str:
+    return without_port(flow.http.authority).lower() if flow.http else ""
+
+
 def _listener_sources(hop: Hop, flow: Flow, name: str) -> reasons.Sources:
     mesh = hop.mesh
     if hop.proxy.is_gateway:
-        return reasons.server_source(hop, flow.port, name or (flow.http.authority if flow.http else ""))
+        return reasons.server_source(hop, flow.port, name or _host_of(flow))
     if not hop.is_inbound:
         service = reasons.service_of(hop, flow.called)
         return mesh.sources(port_source(mesh.db, service, flow.port)) if service and service.port(flow.port) else ()
@@ -173,6 +179,13 @@ def _refused_plaintext(hop: Hop, flow: Flow) -> Step:
     return step._replace(text=f"refused: {step.text}", mark=Mark.FAILED, hint=hint)
 
 
+def _closed_by_listener(hop: Hop, sources: reasons.Sources) -> Step:
+    """An isolated listener closes what no route takes, and everything if it cannot terminate TLS."""
+    if fault := rule_fault(hop, sources):
+        return Step("listener", "it closes the connection", Mark.FAILED, sources, fault)
+    return Step("rule", "no route takes the connection", Mark.FAILED, sources, "attach one to the listener")
+
+
 def _proxied(hop: Hop, chain: FilterChain, proxy: tcp_proxy_pb2.TcpProxy, flow: Flow, name: str) -> Tail:
     shares = tcp_weights(proxy)
     clusters = tuple(cluster for cluster, _ in shares)
@@ -188,7 +201,10 @@ def _proxied(hop: Hop, chain: FilterChain, proxy: tcp_proxy_pb2.TcpProxy, flow: 
         steps = list(connection_rule_steps(hop, flow, name, clusters))
     else:
         rule = claim.rule if (claim := listener_for(hop.mesh.db, hop.proxy, flow.port, name)) else None
-        steps = [Step("rule", "matches", sources=hop.mesh.sources(rule.source))] if rule else []
+        steps = exclusion_steps(hop.mesh, for_connection(hop.mesh.db, hop.proxy, claim, name)) if claim else []
+        if claim and rule and rule.source == claim.listener.source():
+            return ended(flow, _closed_by_listener(hop, hop.mesh.sources(rule.source))).after(*steps)
+        steps += [Step("rule", "matches", sources=hop.mesh.sources(rule.source))] if rule else []
     sources = steps[-1].sources if steps and steps[-1].mark is Mark.TAKEN else ()
     if clusters == (BLACK_HOLE_CLUSTER,):
         return failed(flow, "rule", "it has no destination", rule_fault(hop, sources), sources).after(*steps)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from controlplane.config.diagnostics import Code, FieldRef
-from controlplane.config.keys import POD, ObjectKey
+from controlplane.config.diagnostics import Code, Diagnostic, FieldRef
+from controlplane.config.keys import GATEWAY_API, POD, ObjectKey
 from controlplane.config.kubernetes.service import Service
 from controlplane.config.routing.route_set import HttpRule, Match
 from controlplane.explain import services
@@ -14,6 +14,7 @@ from controlplane.explain.workloads import outbound_policy, why_unknown_destinat
 from controlplane.model.names import outbound_cluster_host, outbound_of
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.raw import list_at
+from meshctl.inputs.rule_fields import match_part, rule_part
 from meshctl.inputs.source import Source
 from meshctl.tools.trace.request import Flow
 from meshctl.tools.trace.result import Hop, Mark, Step
@@ -59,6 +60,8 @@ def subset_source(hop: Hop, service: Service, subset: str, *path: str) -> Source
 
 
 def missing_cluster(hop: Hop, cluster: str, sources: Sources) -> Step:
+    if not cluster.startswith("outbound|"):
+        return Step("cluster", "the backend cannot be used", Mark.FAILED, sources, rule_fault(hop, sources))
     _, port, subset, host = cluster.split("|")
     if (service := service_of(hop, host)) is None:
         text, hint = f"this proxy knows no host {host}", "correct the host, export it, or add a ServiceEntry for it"
@@ -101,31 +104,36 @@ def no_endpoints(hop: Hop, flow: Flow, cluster: str) -> Step:
 
 def rule_field(hop: Hop, *path: str | int) -> Sources:
     """A field of the hop's rule. Nothing, if the route comes from no rule or the field is not written."""
-    return hop.mesh.written(hop.rule.source.key, *hop.rule.source.path, *path) if hop.rule else ()
+    return rule_part(hop.mesh, hop.rule.source, *path) if hop.rule else ()
 
 
 def match_field(hop: Hop, match: Match, *path: str | int) -> Sources:
-    """A field of a match, or the nearest written field around it."""
-    return (
-        rule_field(hop, "match", match.position, *path) or rule_field(hop, "match", match.position) or rule_field(hop)
-    )
+    return match_part(hop.mesh, hop.rule.source, match.position, *path) if hop.rule else ()
+
+
+def hint_for(mesh: CompiledMesh, fault: Diagnostic) -> str:
+    """What the input merely lacks may well exist."""
+    unknown = next(filter(None, map(mesh.inputs.coverage.why_unknown, fault.absent)), None)
+    is_in_doubt = unknown and fault.subject.group == GATEWAY_API
+    return f"{unknown}; add it to the input, or use --live" if is_in_doubt else fault.hint
 
 
 def rule_fault(hop: Hop, sources: Sequence[Source]) -> str:
     """What `analyze` says of the first of these fields."""
     found = hop.mesh.diagnostics(sources[0].key, sources[0].path) if sources else []
-    return "; ".join(filter(None, (found[0].message, found[0].hint))) if found else ""
+    return "; ".join(filter(None, (found[0].message, hint_for(hop.mesh, found[0])))) if found else ""
 
 
 class UnsentRules:
     """The rules that a proxy was never sent, because they are for others or are invalid. Each is given once.
 
-    `lists` are the fields of `spec` that hold the rules that it was sent. The paths of joined route sets are in none.
+    `lists` are the fields of `spec` that hold the rules that it was sent. Those that are joined or ranked are in none.
     """
 
     def __init__(self, hop: Hop, host: ExplainedHost) -> None:
         self._hop, self._skipped = hop, host.skipped
-        self._seen = {found.rule.source for found in host.rules if found and not is_balanced(found.rule.source.key)}
+        sent = {found.rule.source for found in host.rules if found} - {match.rule for match in host.matches}
+        self._seen = {source for source in sent if not is_balanced(source.key)}
         self.lists = sorted({FieldRef(key, path[:-1]) for key, path in self._seen})
 
     def before(self, rule: HttpRule | None) -> Iterator[Step]:

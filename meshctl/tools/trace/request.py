@@ -11,7 +11,7 @@ from meshctl.errors import CommandError
 
 # The usual ones of the headers that Envoy keeps as one value, however often they are sent.
 _JOINED = ("authorization", "content-type", "origin", "referer", "user-agent", "x-forwarded-for", "x-forwarded-proto")
-_DEFAULT_PORTS = {"http": 80, "https": 443, "tcp": None}
+_DEFAULT_PORTS = {"http": 80, "https": 443, "tcp": None, "udp": None}
 _TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _HOST = re.compile(r"[-_0-9a-z.]{1,254}|[0-9a-f:.]{2,45}")
 _AUTHORITY = re.compile(r"[-!$%&'()*+,.:;=@\[\]_~0-9A-Za-z]+")
@@ -114,6 +114,7 @@ class TraceRequest(NamedTuple):
     port: int
     http: Http | None
     has_tls: bool
+    is_udp: bool = False
 
 
 def parse_header(text: str) -> tuple[str, str]:
@@ -129,18 +130,18 @@ def parse_request(
     url = url if re.match("[^/?#]*://", url) else f"http://{url}"
     parts, host, port = _split(url)
     if parts.scheme not in _DEFAULT_PORTS:
-        raise CommandError(f"{parts.scheme}:// cannot be traced; use http://, https:// or tcp://")
+        raise CommandError(f"{parts.scheme}:// cannot be traced; use http://, https://, tcp:// or udp://")
     if not (port := port or _DEFAULT_PORTS[parts.scheme]):
         raise CommandError(f"{url} needs a port")
     if re.search("[/?#]", via):
         raise CommandError(f"{via!r:.200} is more than a place to connect to; write HOST or HOST:PORT")
     _, via_host, via_port = _split(f"//{via}") if via else (None, host, None)
     http = _http(parts, method, headers)
-    if parts.scheme == "tcp" and http != Http("GET", parts.netloc, "/"):
-        raise CommandError("a tcp:// connection has no method, path or headers")
-    return TraceRequest(
-        url, host, via_host, via_port or port, None if parts.scheme == "tcp" else http, parts.scheme == "https"
-    )
+    is_bare = parts.scheme in ("tcp", "udp")
+    if is_bare and http != Http("GET", parts.netloc, "/"):
+        raise CommandError(f"a {parts.scheme}:// connection has no method, path or headers")
+    has_tls, is_udp = parts.scheme == "https", parts.scheme == "udp"
+    return TraceRequest(url, host, via_host, via_port or port, None if is_bare else http, has_tls, is_udp)
 
 
 def _split(url: str) -> tuple[SplitResult, str, int | None]:

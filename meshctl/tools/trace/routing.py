@@ -11,6 +11,7 @@ from envoy.extensions.filters.http.set_filter_state.v3 import set_filter_state_p
 from envoy.type.v3 import percent_pb2
 from google.protobuf.duration_pb2 import Duration
 
+from controlplane.config.keys import GATEWAY_API
 from controlplane.explain.gateways import implicit_hosts, listener_for, refusal
 from controlplane.explain.routes import (
     ExplainedHost,
@@ -27,9 +28,10 @@ from controlplane.render.filters.cors import CORS_FILTER
 from controlplane.render.filters.faults import FAULT_FILTER
 from controlplane.render.routes import REDIRECTS
 from meshctl.inputs.rendered import request_match_of, retries_of, unpacked, with_inherited_retries
+from meshctl.inputs.rule_fields import rule_part
 from meshctl.inputs.source import Source
 from meshctl.output.terminal import some
-from meshctl.tools.trace import edits, matchers, reasons
+from meshctl.tools.trace import edits, matchers, precedence, reasons
 from meshctl.tools.trace.authorization import RbacInput, through_auth_filters
 from meshctl.tools.trace.clusters import cluster_step, through_cluster
 from meshctl.tools.trace.matchers import Metadata, string_matches
@@ -83,10 +85,12 @@ def _routed(hop: Hop, table: route_pb2.RouteConfiguration, flow: Flow, http: Htt
         hint = f"add {name} to the hosts of this server, and of a VirtualService that is bound to it"
         if (claim := listener_for(hop.mesh.db, hop.proxy, flow.port, name)) and claim.listener.is_implicit:
             hint = f"add a rule for {name} to an Ingress, or a defaultBackend"
+        elif claim and claim.listener.is_isolated:
+            hint = f"attach a route for {name} to a listener whose hostname covers it"
         step = Step("host", f"route table {table.name} has no host {name}; it has {known}", Mark.FAILED, server, hint)
-        return ended(flow, step, 404).after(
-            *loser_steps(hop, _explained(hop, table.name, VirtualHost(), name, flow.port))
-        )
+        explained = _explained(hop, table.name, VirtualHost(), name, flow.port)
+        unsent = precedence.unsent_steps(hop.mesh, explained.matches, http)
+        return ended(flow, step, 404).after(*loser_steps(hop, explained), *unsent)
     host = with_inherited_retries(host)
     if hop.is_inbound:
         return by_route(hop, host.routes[0], flow, http)
@@ -119,7 +123,8 @@ def _by_rules(
     by_host = implicit_hosts(hop.mesh.db) if hop.proxy.is_gateway else {}
     named = one_label_match(matchers.without_port(http.authority).lower(), by_host)
     steps += reasons.lost_paths(hop.mesh, by_host.get(named, ()), named, http.bare_path)
-    routes = _routes_of(host)
+    steps += precedence.unsent_steps(hop.mesh, explained.matches, http)
+    routes, misses = _routes_of(host), list[tuple[str, Step]]()
     for route, written in zip(routes, explained.rules or [None] * len(routes), strict=True):
         miss, hop = matchers.why_missed(route.match, http, metadata), hop._replace(rule=written and written.rule)
         if route.name == NO_PATH_ROUTE and not written:
@@ -135,18 +140,32 @@ def _by_rules(
         steps += unsent.before(hop.rule)
         if miss:
             sources = match_field(hop, written.match, *miss.field) if written else ()
-            steps.append(Step("rule", miss.reason, Mark.MISSED, sources))
+            step = Step("rule", miss.reason, Mark.MISSED, sources)
+            if written and written.owner.group == GATEWAY_API:
+                misses.append((written.match.request.path.text, step))
+            else:
+                steps.append(step)
             continue
+        steps += precedence.nearest_misses(misses, http.bare_path)
         if written:
             match = request_match_of(route.match)
             is_catch_all = words.request_match(match) == words.ANY_REQUEST
             sources = rule_field(hop) if is_catch_all else match_field(hop, written.match)
+            if winner := next((own for own in explained.matches if own.is_for(written)), None):
+                steps += precedence.outranked_steps(hop.mesh, explained.matches, winner, http)
+                sources = match_field(hop, written.match)
             steps.append(Step("rule", matchers.matched(match), sources=sources))
         elif route.HasField("route"):
             steps.append(Step("rule", "no VirtualService applies, so the default route does"))
         return by_route(hop, route, flow, http).after(*steps)
     if (joined := explained.joined_host) is not None:
         return ended(flow, reasons.no_path(hop.mesh, by_host.get(joined, ()), joined), 404).after(*steps)
+    steps += precedence.nearest_misses(misses, http.bare_path)
+    claim = listener_for(hop.mesh.db, hop.proxy, flow.port, "".join(host.domains[:1])) if hop.proxy.is_gateway else None
+    if misses or (claim and claim.listener.is_isolated and not routes):
+        hint = "widen a match, or add a rule that has none" if misses else "attach a route for this host to it"
+        sources = hop.mesh.sources(claim and claim.listener.source())
+        return failed(flow, "rule", "no rule matches", hint, sources, 404).after(*steps)
     sources = hop.mesh.sources(*unsent.lists)
     hint = "widen a match, or end the rules with one that has none" if sources else "bind a VirtualService to this host"
     failure = Step("rule", "no rule matches", Mark.FAILED, sources, hint)
@@ -217,7 +236,8 @@ def _action(hop: Hop, route: Route, flow: Flow, http: Http) -> Tail:
             return ended(flow, Step("answer", f"the proxy answers {status} itself", sources=sources), status)
         text = route.direct_response.body.inline_bytes.decode(errors="replace").strip()
         hint = "ask for the same name in TLS as in the Host header"
-        if rule:
+        if hop.rule:
+            rule = rule or hop.mesh.sources(hop.rule.source)
             hint = refusal(hop.mesh.db, rule[0].key) or rule_fault(hop, rule)
         return failed(flow, "answer", text, hint, rule, status)
     action = route.route
@@ -236,6 +256,8 @@ def _to_target(
         port = unpacked(config, set_filter_state_pb2.Config).on_request_headers[-1].format_string.text_format_source
         flow = flow._replace(port=int(port.inline_string))
     tail = through_cluster(hop, target.name, flow._replace(http=sent), sources, retries=route.route.retry_policy)
+    if route.route.cluster_not_found_response_code == route.route.INTERNAL_SERVER_ERROR:
+        tail = tail if hop.config.cluster(target.name) else answered(tail, 500)
     if (sent.authority, sent.path) != (http.authority, http.path):
         tail = tail.after(Step("rewrite", f"to {sent.authority}{sent.path}", sources=rule_field(hop, "rewrite")))
     if changed := sorted({name for name, _ in set(sent.headers) ^ set(http.headers)}):
@@ -253,7 +275,7 @@ def _destination_source(hop: Hop, position: int) -> tuple[Source, ...]:
 
 def _retries_sources(hop: Hop, route: Route) -> tuple[Source, ...]:
     if rule := hop.rule and hop.rule.option_source("retries"):
-        return hop.mesh.sources(rule.at("retries"))
+        return rule_part(hop.mesh, rule, "retries")
     is_passed_on = not (hop.rule or route.name == "default" or route.route.HasField("retry_policy"))
     return () if is_passed_on else hop.mesh.sources(default_retries_source(hop.mesh.db))
 

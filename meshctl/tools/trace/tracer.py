@@ -19,7 +19,7 @@ from meshctl.errors import CommandError
 from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.inputs.raw import map_at
 from meshctl.inputs.source import Source
-from meshctl.tools.trace import external, listeners, network
+from meshctl.tools.trace import datagrams, external, listeners, network
 from meshctl.tools.trace.listeners import through_listener
 from meshctl.tools.trace.providers import frontend_of, through_provider
 from meshctl.tools.trace.request import ClientHello, Flow, TraceRequest
@@ -44,7 +44,13 @@ def trace(mesh: CompiledMesh, caller: Pod | Node | None, request: TraceRequest, 
     layers = (ClientHello(name, ("h2", "http/1.1")),) if request.has_tls else ()
     flow = Flow(source or _OUTSIDE_ADDRESS, request.via, request.port, request.http, layers)
     proxy = mesh.proxy_of(caller) if isinstance(caller, Pod) else None
-    if caller is None:
+    if request.is_udp and caller is None:
+        tail, start = external.datagram_from_outside(mesh, flow), f"from {OUTSIDE}"
+    elif request.is_udp:
+        if not (isinstance(caller, Pod) and proxy and proxy.is_gateway):
+            raise CommandError("sidecars do not capture UDP, so it is traced only from outside or from a gateway")
+        tail, start = datagrams.at_gateway(mesh, proxy, flow), f"at {pod_name(caller)}"
+    elif caller is None:
         tail, start = _from_outside(mesh, flow, request.host), f"from {OUTSIDE}"
     elif isinstance(caller, Node):
         if source:

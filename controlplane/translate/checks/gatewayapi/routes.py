@@ -51,9 +51,9 @@ def _listeners(db: Database, parent: ObjectKey) -> list[GatewayListener] | None:
 def _not_allowed(db: Database, routes: RouteSet, ref: ParentRef, named: list[GatewayListener]) -> Fault:
     key = routes.meta.key
     if not any(listener.allowed and key.group_kind in listener.allowed.kinds for listener in named):
-        message = f"no such listener of {ref.parent} takes a {key.kind}"
+        message = f"{ref.parent} has no listener{_asked_for(ref)} that takes {key.kind}s"
         return _fault(routes, ref, _NOT_ALLOWED, Code.REFUSED, message, "attach it to a listener for its protocol")
-    message = f"no such listener of {ref.parent} allows routes from {key.namespace}"
+    message = f"{ref.parent} has no listener{_asked_for(ref)} that allows routes from {key.namespace}"
     # A selector may pick the namespace by a label that is not in sight.
     selectors = (listener.allowed.namespaces for listener in named if listener.allowed)
     is_by_label = any(selector and not selector.is_by_name for selector in selectors)
@@ -73,7 +73,7 @@ def _refused_by_gateway(db: Database, routes: RouteSet, ref: ParentRef) -> Fault
     if not (allowing := [listener for listener in named if allows(db, listener, routes.meta.key)]):
         return _not_allowed(db, routes, ref, named)
     if not any(listener.admitted(routes.meta.namespace, routes.hosts) for listener in allowing):
-        message = f"no such listener of {ref.parent} is for one of the route's host names"
+        message = f"{ref.parent} has no listener{_asked_for(ref)} for one of the route's host names"
         hint = f"use one within {hints.listed(listener.hosts[0].pattern for listener in allowing)}"
         return _fault(routes, ref, "NoMatchingListenerHostname", Code.NO_EFFECT, message, hint)
     return None
@@ -110,7 +110,7 @@ def _refused_by_service(db: Database, route_set: RouteSet, ref: ParentRef) -> Fa
     if not (ports := _ports_with_rules(db, routes, ref, of_http)):
         if not any(rule.matches for rules in (routes.http, routes.tcp, routes.tls) for rule in rules):
             return None
-        message = f"no such port of {ref.parent} has a protocol that a {routes.meta.key.kind} is for"
+        message = f"{ref.parent} has no port{_asked_for(ref)} with a protocol that {routes.meta.key.kind}s are for"
         return _fault(routes, ref, _NOT_ALLOWED, Code.NO_EFFECT, message, "set the port's appProtocol")
     # It is no mistake for a consumer to override public rules, so a public route is judged among public ones.
     for rival in ranked_route_sets(db, min(routes.visibility.namespaces or [""]), ref.host).winners:

@@ -27,7 +27,7 @@ def refusal(db: Database, referrer: ObjectKey, reference: Reference, cost: str) 
     path, target = reference
     if is_permitted(db, referrer, target):
         return None
-    message = f"no ReferenceGrant lets a {referrer.kind} in {referrer.namespace} name {target}; {cost}"
+    message = f"no ReferenceGrant lets {referrer.kind}s in {referrer.namespace} name {target}; {cost}"
     hint = f"create one in {target.namespace}"
     absent = (REFERENCE_GRANT.key(target.namespace, ""),)
     return Fault(NOT_PERMITTED, Diagnostic(Code.REFUSED, referrer, path, message, hint, absent))
