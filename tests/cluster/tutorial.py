@@ -1,4 +1,4 @@
-"""Runs the commands of docs/getting-started/tutorial.md as they are written, and expects the output that it shows."""
+"""Runs the commands of a page such as the tutorial as they are written, and expects the output that it shows."""
 
 import contextlib
 import os

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from controlplane.incremental import Database, LabelIndex, SelectorIndex, Table, query
+from controlplane.incremental import Database, LabelIndex, NestedIndex, SelectorIndex, Table, query
 
 SETS = Table()
 AS_SELECTORS = SelectorIndex(SETS, lambda row: [(row[1:], row[0])])
@@ -57,3 +57,29 @@ def test_a_row_is_a_cause_of_what_first_matches_it_in_the_same_commit():
 
     assert watch.causes == {"relabelled", "created"}
     assert db.dependents([(SETS, "policy"), (SETS, "other")], [watch]) == [(0,), ()]
+
+
+OTHERS = Table()
+NESTED = NestedIndex([SETS, OTHERS], lambda row: [((row[1], member), row[0]) for member in row[2]])
+
+
+@query
+def members(db, place):
+    return db.members(NESTED, place)
+
+
+def test_the_members_of_a_place_are_read_again_only_when_one_comes_or_goes():
+    db, chance, rows = Database(), random.Random(0), {0: (0, "x", frozenset("a"))}
+    db.stage(SETS, 0, rows[0])
+    db.commit()
+    watches = {place: db.watch(lambda: None, members, place) for place in "xy"}
+    for _ in range(300):
+        name = chance.randrange(6)
+        rows[name] = chance.choice([None, (name, *chance.choice(KEYS))])
+        before, runs = {place: watch.value for place, watch in watches.items()}, db.runs
+        db.stage(OTHERS if name % 2 else SETS, name, rows[name])
+        db.commit()
+
+        for place, watch in watches.items():
+            assert watch.value == sorted({member for row in rows.values() if row and row[1] == place for member in row[2]})
+        assert db.runs - runs == sum(before[place] != watch.value for place, watch in watches.items())
