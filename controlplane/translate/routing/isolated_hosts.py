@@ -68,8 +68,8 @@ _HOSTS = precedence_index(
 _BY_PATH_RANK = precedence_index(_by_path_rank)
 
 
-@query
-def _ranked(db: Database, on: IsolatedListeners, hosts: tuple[str, ...], rank: PathRank) -> tuple[MatchGroup, ...]:
+def ordered_matches(db: Database, on: IsolatedListeners, hosts: tuple[str, ...], rank: PathRank) -> list[RuleMatch]:
+    """Those with one rank, of the route sets that name one of the hosts."""
     matches, metas = list[RuleMatch](), {}
     for listener in on.listeners:
         context = RouteContext(on.scope, listener.parent, listener.port, is_tls=listener.has_tls)
@@ -78,7 +78,12 @@ def _ranked(db: Database, on: IsolatedListeners, hosts: tuple[str, ...], rank: P
                 metas[key] = routes.meta
                 own = (RuleMatch(rule, match, context) for rule in routes.http for match in rule.matches)
                 matches += (found for found in own if path_rank(found.match.request) == rank)
-    return match_groups(by_precedence(matches, metas))
+    return by_precedence(matches, metas)
+
+
+@query
+def _ranked(db: Database, on: IsolatedListeners, hosts: tuple[str, ...], rank: PathRank) -> tuple[MatchGroup, ...]:
+    return match_groups(ordered_matches(db, on, hosts, rank))
 
 
 @query
@@ -95,11 +100,14 @@ def _covering(host: str) -> list[str]:
     return list(dict.fromkeys((host, *wildcards, widest)))
 
 
-def isolated_matches(db: Database, on: IsolatedListeners, host: str) -> list[MatchGroup]:
-    """The listener narrows every host that covers its pattern to that, so all of those rank alike."""
+def host_tiers(on: IsolatedListeners, host: str) -> list[tuple[str, ...]]:
+    """The names whose matches a host has, in order. The listener narrows all that cover its pattern to one."""
     wider = tuple(_covering(on.pattern))
-    tiers = [*((name,) for name in _covering(host) if name not in wider), wider]
-    return [group for hosts in tiers for group in _matches_of(db, on, hosts)]
+    return [*((name,) for name in _covering(host) if name not in wider), wider]
+
+
+def isolated_matches(db: Database, on: IsolatedListeners, host: str) -> list[MatchGroup]:
+    return [group for hosts in host_tiers(on, host) for group in _matches_of(db, on, hosts)]
 
 
 @query

@@ -6,7 +6,7 @@ which would leave it nothing.
 """
 
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from controlplane.config.keys import ObjectKey
@@ -51,3 +51,13 @@ def by_precedence(matches: Iterable[RuleMatch], metas: Mapping[ObjectKey, Meta])
         return path_rank(request), conditions, meta.created, f"{meta.namespace}/{meta.name}", meta.key.kind
 
     return sorted(matches, key=place)
+
+
+def repeated(ordered: Iterable[RuleMatch]) -> Iterator[tuple[RuleMatch, RuleMatch]]:
+    """Each match that never takes a request, with the equal one before it. A wider match always comes later."""
+    first: dict[object, RuleMatch] = {}
+    for found in ordered:
+        request = found.match.request
+        winner = first.setdefault((request.path, frozenset(request.headers), frozenset(request.query)), found)
+        if winner is not found:
+            yield found, winner

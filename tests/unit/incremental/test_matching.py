@@ -81,5 +81,7 @@ def test_the_members_of_a_place_are_read_again_only_when_one_comes_or_goes():
         db.commit()
 
         for place, watch in watches.items():
-            assert watch.value == sorted({member for row in rows.values() if row and row[1] == place for member in row[2]})
+            assert watch.value == sorted(
+                {member for row in rows.values() if row and row[1] == place for member in row[2]}
+            )
         assert db.runs - runs == sum(before[place] != watch.value for place, watch in watches.items())

@@ -152,7 +152,9 @@ def test_a_namespaces_label_lets_its_routes_and_listener_sets_attach():
     chosen = {"namespaces": {"from": "Selector", "selector": {"matchLabels": {"team": "shop"}}}}
     front = kubernetes_gateway(listener(allowedRoutes=chosen), allowedListeners=chosen)
     team = listener_set("team", listener(port=81))
-    compiled = Compiled(REVIEWS, front, team, api_route("a", rule("reviews")), manifest("v1", "Namespace", "book", None))
+    compiled = Compiled(
+        REVIEWS, front, team, api_route("a", rule("reviews")), manifest("v1", "Namespace", "book", None)
+    )
     assert status(compiled, front).listeners[0].attached_routes == 0
     assert reasons(status(compiled, team))["Accepted"] == "!NotAllowed"
     assert compiled.get(RDS, "http.80", EDGE).virtual_hosts == []
@@ -209,7 +211,9 @@ def test_a_gateway_binds_only_to_a_service_of_its_own_namespace():
 @pytest.mark.parametrize(("of_route", "of_virtual_service"), [(OLD, NEW), (NEW, OLD)])
 def test_the_younger_of_a_route_and_a_virtual_service_is_told_that_it_loses(of_route, of_virtual_service):
     written = api_route("a", rule("reviews"), parents=[service_parent("reviews")], created=of_route)
-    compiled = Compiled(REVIEWS, written, virtual_service("reviews", route("reviews", port=9080), created=of_virtual_service))
+    compiled = Compiled(
+        REVIEWS, written, virtual_service("reviews", route("reviews", port=9080), created=of_virtual_service)
+    )
     loser, accepted = ("VirtualService", "Accepted") if of_route == OLD else ("HTTPRoute", "!Conflicted")
     assert [(found.subject.kind, found.code) for found in compiled.diagnostics()] == [(loser, "Conflict")]
     assert reasons(status(compiled, written).parents[0])["Accepted"] == accepted
@@ -219,7 +223,9 @@ def test_the_younger_of_a_route_and_a_virtual_service_is_told_that_it_loses(of_r
 def test_on_shared_proxies_too(of_route, of_virtual_service):
     labels = {NAME_LABEL: "edge", "meshctl.io/proxy": "gateway"}
     written = api_route("a", rule("reviews"), hostnames=["a.test"], created=of_route)
-    istios = virtual_service("a", route("reviews", port=9080), hosts=["a.test"], gateways=["front"], created=of_virtual_service)
+    istios = virtual_service(
+        "a", route("reviews", port=9080), hosts=["a.test"], gateways=["front"], created=of_virtual_service
+    )
     fronts = kubernetes_gateway(), gateway("front", selector=labels), pod("edge", "10.0.0.9", labels, "istio-system")
     compiled = Compiled(REVIEWS, *fronts, written, istios)
     lost = [found.subject.kind for found in compiled.diagnostics() if found.code == "Conflict"]

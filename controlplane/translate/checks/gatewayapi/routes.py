@@ -13,6 +13,7 @@ from controlplane.config.routing.listener import GatewayListener
 from controlplane.config.routing.route_set import BackendRef, ParentRef, RouteSet
 from controlplane.incremental import Database, query
 from controlplane.translate.checks import gateways, hints
+from controlplane.translate.checks.gatewayapi import shadowing
 from controlplane.translate.checks.references import missing_host_hint
 from controlplane.translate.frontends.gatewayapi.backends import INVALID_KIND, backend_faults
 from controlplane.translate.frontends.gatewayapi.classes import gateway_behind, is_our_parent
@@ -177,6 +178,10 @@ def check(db: Database, route: Route, report: Report) -> None:
         if is_ours(db, ref):
             faults = (refusal(db, route, ref), *unresolved(db, route, ref))
             report.diagnostics += (fault.diagnostic for fault in faults if fault)
+            if ref.host:
+                report.diagnostics += shadowing.in_mesh(db, route.route_set, ref)
+            else:
+                report.diagnostics += shadowing.on_listeners(db, route.route_set, _listeners(db, ref.parent) or ())
         else:
             _check_unknown_parent(db, ref, report)
     gateways.report_conflicts(db, [ref.parent for ref in refs if not ref.host], report)

@@ -39,6 +39,7 @@ from controlplane.translate.tables import BY_KIND
 
 CONFLICTED, NOT_VALID, INVALID, UNSUPPORTED = "Conflicted", "ListenersNotValid", "Invalid", "UnsupportedValue"
 MOST_ANCESTORS = 16
+_LOSSES = (Code.CONFLICT, Code.SHADOWED_RULE)
 
 
 def described(diagnostics: Iterable[Diagnostic]) -> str:
@@ -66,10 +67,10 @@ def _parent_conditions(db: Database, route: Route, ref: ParentRef) -> Iterator[S
     if route.invalid_rules and not faults:
         problems = [problem for path in route.invalid_rules for problem in _under(route.problems, path)]
         yield StatusCondition("PartiallyInvalid", "True", UNSUPPORTED, f"Dropped Rule: {described(problems)}")
+    # What is said of a parent is for that one alone.
     lost = [
-        found for found in told if found.code in (Code.CONFLICT, Code.SHADOWED_RULE) and found not in route.problems
+        found for found in told if found.code in _LOSSES and (found.path == ref.path or "parentRefs" not in found.path)
     ]
-    lost = [found for found in lost if found.path == ref.path or not (ref.host or found.path[1:2] == ("parentRefs",))]
     if lost and not faults:
         yield StatusCondition(PREFIX + CONFLICTED, "True", CONFLICTED, described(lost))
 
