@@ -104,7 +104,7 @@ def read_cluster(
         return [item for items in allowed.values() for item in items], frozenset(allowed)
 
     cluster.get("/version", "the server's version")  # Elsewhere, a 404 is taken for a kind that is not installed.
-    listing, not_installed = Listing(mesh_namespace=mesh_namespace), []
+    listing, not_installed = Listing(mesh_namespace=mesh_namespace), list[str]()
 
     def add(these: list[Kind]) -> None:
         for kind, (items, limit) in zip(these, pool.map(read, these), strict=True):

@@ -5,9 +5,7 @@ from typing import NamedTuple
 from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.istio.authorization_policy import DENIES_MATCHES, AuthorizationPolicy, rule_position
 from controlplane.config.istio.peer_authentication import PeerAuthentication
-from controlplane.config.istio.policy_target import GATEWAY_NAME_LABEL
 from controlplane.config.istio.request_authentication import REFUSES_TOKENS, RequestAuthentication
-from controlplane.config.keys import POD
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.mesh.mesh_config import JWKS_ROOTS
 from controlplane.config.meta import oldest_first
@@ -22,7 +20,7 @@ from controlplane.translate.checks.no_proxy import TargetedPolicy, named_ports
 from controlplane.translate.proxies.auth_policy import authorizer_cluster
 from controlplane.translate.proxies.clusters import service_called
 from controlplane.translate.proxies.scope import namespace_scope
-from controlplane.translate.registry.endpoints import picks_any
+from controlplane.translate.registry.gateway_pods import target_selectors
 from controlplane.translate.registry.workloads import exposed_ports, gateway_workload, sidecar_for
 from controlplane.translate.routing.listeners import merged_listeners
 from controlplane.translate.security.policies import peer_authentications_in
@@ -77,7 +75,7 @@ def places_of(db: Database, policy: TargetedPolicy | RateLimit) -> list[tuple[st
     """Each namespace that it applies in, with each of its selectors."""
     target, own = policy.target, policy.meta.namespace
     namespaces = references.with_servers(db, own) if target.is_mesh_wide else (own,)
-    return [(namespace, selector) for namespace in namespaces for selector in target.selectors]
+    return [(namespace, selector) for namespace in namespaces for selector in target_selectors(db, own, target)]
 
 
 def check_port(port: int, workloads: list[WorkloadPorts], path: FieldPath, report: Report) -> bool:
@@ -91,11 +89,8 @@ def check_port(port: int, workloads: list[WorkloadPorts], path: FieldPath, repor
 
 
 def check_target(db: Database, policy: TargetedPolicy | RateLimit, report: Report) -> None:
-    target, namespace = policy.target, policy.meta.namespace
-    for name in target.gateways:
-        if not picks_any(db, namespace, frozenset({(GATEWAY_NAME_LABEL, name)})):
-            message = f"no pod in this namespace has the label {GATEWAY_NAME_LABEL}={name}"
-            report.add(Code.MISSING_GATEWAY, ("spec",), message, "use a selector", [references.any_of(POD, namespace)])
+    target = policy.target
+    references.check_gateways(db, target.gateways, ("spec",), report)
     selectors = () if target.gateways else target.selectors
     for selector in selectors:
         if target.is_mesh_wide:

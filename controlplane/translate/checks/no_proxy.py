@@ -22,6 +22,7 @@ from controlplane.translate.checks.hints import MOST_LISTED, listed
 from controlplane.translate.checks.references import all_namespaces
 from controlplane.translate.registry import unprotected
 from controlplane.translate.registry.endpoints import selected_entries, selected_pods
+from controlplane.translate.registry.gateway_pods import target_selectors
 from controlplane.translate.registry.unprotected import Cause
 from controlplane.translate.registry.workloads import exposed_ports, selected_gateways, sidecar_for
 from controlplane.translate.security import policies
@@ -97,7 +98,8 @@ def selection_of(db: Database, policy: SecurityPolicy) -> PolicySelector:
         selectors = frozenset([policy.selector] if is_strict else [])
         return PolicySelector("" if is_mesh_wide else namespace, selectors, None)
     services = (db.get(SERVICES, SERVICE.key(namespace, name)) for name in policy.target.services)
-    selectors = frozenset((*policy.target.selectors, *(service.selector for service in services if service)))
+    own = target_selectors(db, namespace, policy.target)
+    selectors = frozenset((*own, *(service.selector for service in services if service)))
     return PolicySelector("" if policy.target.is_mesh_wide else namespace, selectors, _ports_of(policy))
 
 

@@ -8,7 +8,15 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, FieldPath, Report
-from controlplane.config.keys import DESTINATION_RULE, POD, SERVICE, SERVICE_ENTRY, GroupKind, ObjectKey
+from controlplane.config.keys import (
+    DESTINATION_RULE,
+    KUBERNETES_GATEWAY,
+    POD,
+    SERVICE,
+    SERVICE_ENTRY,
+    GroupKind,
+    ObjectKey,
+)
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service
 from controlplane.config.label_selector import NAME_LABEL
@@ -30,11 +38,19 @@ from controlplane.translate.registry.endpoints import (
     pod_traits,
     workload_traits,
 )
+from controlplane.translate.registry.gateway_pods import gateway_selectors
 from controlplane.translate.registry.services import definitions, resolve, service_namespaces, service_spelt
 from controlplane.translate.registry.workloads import any_replica
 from controlplane.translate.routing.backend_policies import backend_policies, subsets_of
 from controlplane.translate.routing.inputs import policy_index
-from controlplane.translate.tables import NAMESPACES, SERVICES, mesh_config, mesh_config_key, settings
+from controlplane.translate.tables import (
+    KUBERNETES_GATEWAYS,
+    NAMESPACES,
+    SERVICES,
+    mesh_config,
+    mesh_config_key,
+    settings,
+)
 
 _NAMESPACE_NAMES = Index(NAMESPACES, lambda namespace: [(None, dict(namespace.labels)[NAME_LABEL])])
 
@@ -99,6 +115,20 @@ def check_selector(db: Database, selector: Labels | None, path: FieldPath, repor
         message = f"no pod in {namespace} has the labels {label_text(selector)}"
         hint = "; ".join(filter(None, (note, hints.for_selector(db, namespace, selector))))
         report.add(Code.NO_PODS, path, message, hint, [any_of(POD, namespace)])
+
+
+def check_gateways(db: Database, names: Iterable[str], path: FieldPath, report: Report) -> None:
+    """For the Gateways that a policy targets. Pods with the name label need no Gateway to enforce it."""
+    namespace = report.subject.namespace
+    for name in names:
+        if any(picks_any(db, namespace, selector) for selector in gateway_selectors(db, namespace, name)):
+            continue
+        if (gateway := db.get(KUBERNETES_GATEWAYS, key := KUBERNETES_GATEWAY.key(namespace, name))) is None:
+            hint = "put the policy in the namespace of its Gateway; for one of Istio's Gateways, use a selector"
+            report.add(Code.MISSING_GATEWAY, path, f"the Gateway API has no {key}", hint, [key])
+        elif gateway.service_hosts or not settings(db).derives_endpoints:  # No file holds a Gateway's own pods.
+            hint = "the policy holds as soon as it has one; the Gateway's status says why it has none"
+            report.add(Code.NO_PODS, path, f"{key} has no pods yet", hint, [any_of(POD, namespace)])
 
 
 def check_mesh_wide_selector(db: Database, selector: Labels, report: Report) -> None:

@@ -12,6 +12,7 @@ from controlplane.model.words import label_text
 from controlplane.translate.checks import references
 from controlplane.translate.proxies.clusters import service_called
 from controlplane.translate.proxies.telemetry import collector_cluster
+from controlplane.translate.registry.gateway_pods import target_selectors
 from controlplane.translate.registry.telemetries import telemetries_for, telemetries_in
 from controlplane.translate.tables import mesh_config, mesh_config_key
 
@@ -21,8 +22,10 @@ _PROVIDERS = ("data", "mesh", "extensionProviders")
 def check_target(db: Database, telemetry: Telemetry, report: Report) -> None:
     namespace, target = telemetry.meta.namespace, telemetry.target
     note = "with a selector, a Telemetry in the root namespace applies only there" if telemetry.meta.is_in_root else ""
-    for selector in target.selectors:
-        references.check_selector(db, selector, ("spec", "targetRefs" if target.gateways else "selector"), report, note)
+    references.check_gateways(db, target.gateways, ("spec", "targetRefs"), report)
+    for selector in target_selectors(db, namespace, target):
+        if not target.gateways:
+            references.check_selector(db, selector, ("spec", "selector"), report, note)
         pods = references.pods_like(db, namespace, selector) if selector else ()
         for labels in sorted({selector, *(pod.labels for pod in pods)}, key=sorted):
             rivals = telemetries_in(db, namespace, labels)

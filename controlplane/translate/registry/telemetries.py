@@ -12,6 +12,7 @@ from controlplane.incremental import Database, SelectorIndex
 from controlplane.model.telemetry import METRICS, LogFilter, Metric, Mode, Reporting, Sampling, Tracing
 from controlplane.model.value import Labels
 from controlplane.translate import tables
+from controlplane.translate.registry.gateway_pods import with_gateway_names
 
 E = TypeVar("E", bound=Entry)
 T = TypeVar("T")
@@ -23,7 +24,7 @@ _TELEMETRIES = SelectorIndex(
 
 def telemetries_in(db: Database, namespace: str, labels: Labels = frozenset()) -> list[Telemetry]:
     """The namespace's own that select these labels, the oldest first."""
-    return oldest_first(set(db.find(_TELEMETRIES, (namespace, labels))))
+    return oldest_first(set(db.find(_TELEMETRIES, (namespace, with_gateway_names(db, namespace, labels)))))
 
 
 def telemetries_for(db: Database, namespace: str, labels: Labels) -> tuple[Telemetry, ...]:

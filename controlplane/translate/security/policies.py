@@ -28,6 +28,7 @@ from controlplane.translate.registry.endpoints import (
     targets_in,
     workload_traits,
 )
+from controlplane.translate.registry.gateway_pods import with_gateway_names
 from controlplane.translate.registry.workloads import sidecar_for
 
 _PEER_AUTHENTICATIONS = SelectorIndex(
@@ -190,6 +191,7 @@ def _selects(db: Database, target: PolicyTarget, namespace: str, labels: Labels)
 
 
 def _selecting(db: Database, index: SelectorIndex[_Filed], namespace: str, labels: Labels) -> tuple[ObjectKey, ...]:
+    labels = with_gateway_names(db, namespace, labels)
     found = dict(filed for place in (None, namespace) for filed in db.find(index, (place, labels)))
     return tuple(key for key in sorted(found) if _selects(db, found[key], namespace, labels))
 

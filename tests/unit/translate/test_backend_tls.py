@@ -32,6 +32,7 @@ from tests.support.objects import (
     security,
     service,
 )
+from tests.support.work import steps
 
 HOST = "app.book.svc.cluster.local"
 OLD, NEW = "2020-01-01T00:00:00Z", "2021-01-01T00:00:00Z"
@@ -210,6 +211,18 @@ def test_a_server_that_takes_only_the_meshs_tls_is_reported(mesh):
     assert mesh.problems() == []
     mesh.apply(security("PeerAuthentication", "strict", mtls={"mode": "STRICT"}))
     assert mesh.problems() == [("TlsMismatch", "spec.targetRefs[0]")] * 2
+
+
+def test_one_more_route_costs_the_policy_the_same_however_many_lead_to_its_service(root):
+    def cost(count):
+        routes = [api_route(f"r{n}", rule(backend("app", 443)), hostnames=[f"h{n}.test"]) for n in range(count + 1)]
+        mesh = Compiled(APP, kubernetes_gateway(), ca_config_map("ca", root), *routes[1:])
+        without = steps(lambda: mesh.apply(routes[0]))
+        mesh.apply(POLICY, delete=routes[:1])
+        mesh.compiler.db.watch(lambda: None, status_of, parsed(POLICY).key)
+        return steps(lambda: mesh.apply(routes[0])) - without
+
+    assert cost(300) <= cost(30) + 50
 
 
 def showing(**reference):

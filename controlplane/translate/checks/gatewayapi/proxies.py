@@ -14,8 +14,8 @@ from controlplane.model.names import is_address
 from controlplane.model.value import Labels
 from controlplane.translate.frontends.gatewayapi.classes import our_gateway
 from controlplane.translate.frontends.gatewayapi.infrastructure import NAME_LABEL, settled_infrastructure
-from controlplane.translate.frontends.gatewayapi.proxies import bound_service
 from controlplane.translate.registry.endpoints import selected_pods
+from controlplane.translate.registry.gateway_pods import bound_service
 from controlplane.translate.tables import DEPLOYMENT_FAILURES, SERVICES
 
 _NOT_ASSIGNED, _NOT_USABLE, _NO_RESOURCES = "AddressNotAssigned", "AddressNotUsable", "NoResources"

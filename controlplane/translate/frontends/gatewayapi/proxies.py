@@ -1,38 +1,22 @@
-"""Which gateway pods are a Gateway's: those with its name in a label, or those of the Services that it binds to."""
+"""Which of our Gateways a gateway pod serves, and which pods serve a Gateway."""
 
 from collections.abc import Iterator
 
 from controlplane.config.gatewayapi.gateway import Gateway
 from controlplane.config.istio.policy_target import GATEWAY_NAME_LABEL
 from controlplane.config.keys import KUBERNETES_GATEWAY, ObjectKey
-from controlplane.config.kubernetes.service import Service
-from controlplane.incremental import Database, Index
+from controlplane.incremental import Database
 from controlplane.model.value import Labels
 from controlplane.translate.frontends.gatewayapi.classes import our_gateway
-from controlplane.translate.registry.services import service_spelt
+from controlplane.translate.registry.gateway_pods import selectors, with_gateway_names
 from controlplane.translate.registry.workloads import GatewayWorkload, selected_gateways
-from controlplane.translate.tables import KUBERNETES_GATEWAYS
-
-_BOUND = Index(
-    KUBERNETES_GATEWAYS, lambda gateway: [(gateway.meta.namespace, gateway.meta.key)] if gateway.service_hosts else []
-)
-
-
-def bound_service(db: Database, gateway: Gateway, host: str) -> Service | None:
-    """Only one of its own namespace counts, or whoever writes a Gateway could take over anyone's proxies."""
-    service = service_spelt(db, host, gateway.meta.namespace)
-    return service if service and service.selector and service.meta.namespace == gateway.meta.namespace else None
-
-
-def selectors(db: Database, gateway: Gateway) -> list[Labels]:
-    if not gateway.service_hosts:
-        return [frozenset({(GATEWAY_NAME_LABEL, gateway.meta.name)})]
-    return [service.selector for host in gateway.service_hosts if (service := bound_service(db, gateway, host))]
 
 
 def gateways_served_by(db: Database, namespace: str, labels: Labels) -> Iterator[ObjectKey]:
-    named = [KUBERNETES_GATEWAY.key(namespace, name) for label, name in labels if label == GATEWAY_NAME_LABEL]
-    for key in dict.fromkeys((*named, *db.find(_BOUND, namespace))):
+    for name in sorted(
+        name for label, name in with_gateway_names(db, namespace, labels) if label == GATEWAY_NAME_LABEL
+    ):
+        key = KUBERNETES_GATEWAY.key(namespace, name)
         if (gateway := our_gateway(db, key)) and any(selector <= labels for selector in selectors(db, gateway)):
             yield key
 
