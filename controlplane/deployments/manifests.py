@@ -51,7 +51,7 @@ def manifests(
     gateway, name = wanted.gateway, wanted.name
     labels = {NAME_LABEL: gateway.name, CLASS_LABEL: wanted.class_name}
     selector = selector or labels
-    bodies = {
+    bodies: dict[str, Object] = {
         ACCOUNT: {"automountServiceAccountToken": False},
         SERVICE: {"spec": _service_spec(wanted) | {"selector": selector}},
         DEPLOYMENT: {"spec": _deployment_spec(wanted, template, namespace, labels, selector)},
@@ -95,7 +95,7 @@ def _spec(wanted: Infrastructure, entry: str) -> Patch:
 
 
 def _service_spec(wanted: Infrastructure) -> Object:
-    spec = _spec(wanted, SERVICE) | {"type": wanted.service_type}
+    spec: Object = _spec(wanted, SERVICE) | {"type": wanted.service_type}
     patches, opened = spec.get("ports", {}), list(wanted.ports)
     # A Service must have a port, and to delete it would give up its address.
     if not opened or f"{ports.PROXY_READINESS}/TCP" in patches:

@@ -111,4 +111,4 @@ def test_the_cli_lists_them_only_if_one_is_named(api):
 
     assert ROOTS not in listed().objects
     api.apply(GATEWAY)
-    assert listed().raw[ROOTS]["data"] == {"ca.crt": "first"}
+    assert listed().raw[ROOTS]["data"] == {"ca.crt": "first", "notes": ""}

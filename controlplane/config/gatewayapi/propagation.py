@@ -14,6 +14,7 @@ from controlplane.config.schema.yaml_text import YAML_MAP
 
 Section = Literal["labels", "annotations"]
 SERVICE_TYPE = "networking.istio.io/service-type"
+_MAX_NAME_LENGTH = 317
 
 # As NAME=VALUE: what meshctl, Istio and a Deployment tell their pods by.
 _RESERVED_LABELS = re.compile(
@@ -31,7 +32,8 @@ _FOR_PROXY = re.compile(
 _FOR_SERVICE = ("networking.istio.io/exportTo", "networking.istio.io/traffic-distribution", SERVICE_TYPE)
 _GRANTS_ACCESS = re.compile(
     r".*(inject|sidecar|workload.identity|aadpodidbinding|service-proxy-name).*"
-    r"|([^/]+\.)?(iam|eks|cni|vault|consul|dapr|linkerd|kuma|ovn|spiffe|cilium|openshift)\.[^/]+/.*"
+    r"|([^/]+\.)?(iam|eks|cni|vault|consul|dapr|linkerd|kuma|ovn|spiffe|openshift)\.[^/]+/.*"
+    r"|(ipam|network|policy|proxy)\.cilium\.io/.*"
     r"|([^/]+\.)?security\.(alpha|beta)\.kubernetes\.io/.*|(pod-identity\.alibabacloud\.com|io\.kubernetes\.cri-o).*"
     r"|kubernetes\.io/(service-account.*|enforce-mountable-secrets)",
     re.IGNORECASE,
@@ -45,6 +47,10 @@ _RECORDS = re.compile(
 
 def refusal(section: Section, name: str, value: str, *, is_of_class: bool) -> tuple[str, str] | None:
     """Why it is left out, and a hint. What a GatewayClass asks for is the word of the cluster's operator."""
+    if len(name) > _MAX_NAME_LENGTH:  # The patterns would also be slow on it.
+        return "Kubernetes refuses a name this long", "shorten it"
+    if name.startswith("deployment.kubernetes.io/"):
+        return "Kubernetes keeps its own records in this", "remove it"
     if section == "labels" and _RESERVED_LABELS.fullmatch(f"{name}={value}"):
         return "this label has a meaning to the mesh", "choose another"
     if section == "annotations" and _MESH_ANNOTATIONS.fullmatch(name):

@@ -113,6 +113,12 @@ def test_parameters_come_and_go_and_failures_are_in_the_status(shop):
     eventually(lambda: not any(map(shop.find, optional)))
     assert shop.find("Service")["spec"]["type"] == "ClusterIP"
 
+    shop.control_plane.process.terminate()
+    shop.control_plane.process.wait()
+    shop.control_plane.flags += ["--envoy-image", "envoy:next"]
+    shop.control_plane.start()
+    eventually(lambda: "envoy:next" in json.dumps(shop.find("Deployment")["spec"]), 60)
+
     refused = {"conditions": [{"type": "ReplicaFailure", "status": "True", "message": "exceeded quota"}]}
     shop.kubectl("patch", "deployment/edge-meshctl", "--subresource=status", "-p", json.dumps({"status": refused}))
     shop.says("Programmed", "NoResources", "exceeded quota")

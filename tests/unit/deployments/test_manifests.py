@@ -5,10 +5,11 @@ import re
 
 import pytest
 
-from controlplane.config.keys import KUBERNETES_GATEWAY
+from controlplane.config.keys import GATEWAY_CLASS, KUBERNETES_GATEWAY
 from controlplane.deployments.manifests import manifests
 from controlplane.deployments.plans import Plan, plans
 from controlplane.injection import Template
+from controlplane.status import replicas
 from controlplane.translate.checks.gatewayapi.status import status_of
 from tests.support import objects
 from tests.support.compiled import Compiled
@@ -196,6 +197,8 @@ def test_other_fields_are_reported_and_change_nothing(patches):
         ("annotations", "sidecar.istio.io/userVolume", '{"a": {"secret": {"secretName": "a"}}}'),
         ("annotations", "sidecar.istio.io/proxyImage", "other"),
         ("annotations", "gateway.istio.io/service-account", "admin"),
+        ("annotations", "deployment.kubernetes.io/revision", "1"),
+        ("annotations", "a" * 318, "1"),
         ("annotations", "eks.amazonaws.com/role-arn", "admin"),
         ("annotations", "iam.gke.io/gcp-service-account", "admin"),
         ("annotations", "vault.hashicorp.com/agent-inject", "true"),
@@ -258,6 +261,19 @@ def test_unusable_parameters_leave_the_proxies_alone(written):
     mesh = Mesh(*written)
     assert mesh.condition("Accepted") == ("False", "InvalidParameters") and mesh.condition("Programmed")[0] == "False"
     assert not mesh.plans.value and mesh.said()
+
+
+def test_a_class_says_that_its_parameters_are_missing():
+    mesh, key = Mesh(WITH_DEFAULTS), GATEWAY_CLASS.key("", "meshctl")
+    assert status_of(mesh.compiler.db, key).conditions[0].reason == "InvalidParameters"
+    mesh.apply(parameters("all", "ops", service=""))
+    assert status_of(mesh.compiler.db, key).conditions[0].status == "True" and not mesh.said()
+
+
+def test_the_leaders_failures_reach_the_replica_that_writes_status():
+    reasons = {f"shop/edge-{number}": "é" * 5000 for number in range(100)} | {"shop/edge": "exceeded quota"}
+    record = replicas.decode(replicas.encode(replicas.ReplicaRecord("leader", {"Pod": 7}, undeployed=reasons), "beat"))
+    assert record.seen == {"Pod": 7} and record.undeployed["shop/edge"] == "exceeded quota"
 
 
 def test_only_another_controller_or_a_binding_takes_the_proxies_away():

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.gatewayapi.gateway import Gateway
 from controlplane.config.keys import SERVICE, ObjectKey
-from controlplane.config.kubernetes.pod import Pod
+from controlplane.config.kubernetes.pod import NoProxy, Pod
 from controlplane.config.kubernetes.reported import PENDING, PROGRAMMED, StatusCondition
 from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database, query
@@ -30,8 +30,9 @@ class Reachability(NamedTuple):
 
 
 def ready_proxies(db: Database, namespace: str, selector: Labels) -> list[Pod]:
-    pods = selected_pods(db, namespace, selector)
-    return [pod for pod in pods if pod.is_gateway and pod.is_ready and pod.addresses and not pod.is_terminating]
+    """A proxy with a bootstrap of its own is not marked as a gateway, so only Istio's pods are left out."""
+    pods = (pod for pod in selected_pods(db, namespace, selector) if pod.no_proxy is not NoProxy.ISTIO_GATEWAY)
+    return [pod for pod in pods if pod.is_ready and pod.addresses and not pod.is_terminating]
 
 
 @query

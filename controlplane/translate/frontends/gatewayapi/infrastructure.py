@@ -5,7 +5,7 @@ from typing import NamedTuple, get_args
 
 from msgspec.structs import replace
 
-from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Report, Severity, field_name
+from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Report, Severity
 from controlplane.config.gatewayapi import propagation
 from controlplane.config.gatewayapi.gateway import Gateway
 from controlplane.config.gatewayapi.parameters import (
@@ -27,6 +27,7 @@ from controlplane.config.keys import CONFIG_MAP, GATEWAY_API, GATEWAY_CLASS, Obj
 from controlplane.config.kubernetes.namespace import INJECT
 from controlplane.config.kubernetes.pod import PROXY_LABEL
 from controlplane.config.mesh import proxy_config
+from controlplane.config.mesh.mesh_config import NAME as SETTINGS_NAME
 from controlplane.config.schema.scalars import ip_address
 from controlplane.config.schema.spec import Invalid
 from controlplane.incremental import Database, query
@@ -41,6 +42,7 @@ from controlplane.translate.tables import CLASS_DEFAULTS, GATEWAY_CLASSES, confi
 NAME_LABEL, CLASS_LABEL = GATEWAY_NAME_LABEL, f"{GATEWAY_API}/gateway-class-name"
 INVALID_PARAMETERS = "InvalidParameters"
 _MAX_LABEL_LENGTH = 63
+_MOST_PROBLEMS = 50
 _POD = (DEPLOYMENT, "spec", "template")
 _WRITTEN = ("spec", "infrastructure")
 
@@ -100,7 +102,9 @@ def _patches_in(db: Database, key: ObjectKey, is_of_class: bool) -> tuple[dict[s
         message = "with this, the proxies could evict other pods; it is ignored"
         hint = "have the cluster's operator set it in the parameters of a GatewayClass"
         report.add(Code.UNSUPPORTED_FIELD, (*_POD, "spec", "priorityClassName"), message, hint)
-    return patches, report.diagnostics
+    # Every Gateway that names it repeats these.
+    errors_first = sorted(report.diagnostics, key=lambda problem: problem.code.severity is not Severity.ERROR)
+    return patches, errors_first[:_MOST_PROBLEMS]
 
 
 def parameters(db: Database, reference: Reference, report: Report, *, is_of_class: bool) -> dict[str, Patch] | None:
@@ -115,11 +119,12 @@ def parameters(db: Database, reference: Reference, report: Report, *, is_of_clas
         report.add(Code.INVALID_FIELD, path, f"the ConfigMap cannot be there; {UNUSABLE}", hint)
         return None
     if (found := _patches_in(db, key, is_of_class)) is None:
-        report.add(Code.MISSING_CONFIG_MAP, path, f"there is no {key}; {UNUSABLE}", "create it", [key])
+        hint = "give it another name than that of the mesh's settings" if key.name == SETTINGS_NAME else "create it"
+        report.add(Code.MISSING_CONFIG_MAP, path, f"there is no {key}; {UNUSABLE}", hint, [key])
         return None
     patches, problems = found
     for problem in problems:
-        report.add(problem.code, path, f"in {key}, {field_name(problem.path)}: {problem.message}", problem.hint)
+        report.add(problem.code, path, f"in {key}, {problem.field:.400}: {problem.message}", problem.hint)
     return None if any(problem.code.severity is Severity.ERROR for problem in problems) else patches
 
 

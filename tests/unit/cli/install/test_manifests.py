@@ -10,6 +10,7 @@ import yaml
 from controlplane.config.keys import GATEWAY_API
 from controlplane.config.kinds import KINDS
 from controlplane.config.kubernetes.namespace import asks_for_sidecar
+from controlplane.deployments.manifests import KINDS as OF_GATEWAYS
 from meshctl.cli import main
 from meshctl.install.chart import render
 from meshctl.install.objects import VALIDATORS, WEBHOOKS, labels, selects
@@ -84,7 +85,7 @@ def test_each_of_istios_kinds_is_validated_once_and_beside_istio_only_in_our_nam
 def watchable(role):
     return {
         (group, resource)
-        for rule in shipped(role)["rules"]
+        for rule in shipped(role, deployGateways=False)["rules"]
         if "watch" in rule["verbs"] and (role == "Role" or "resourceNames" not in rule)
         for group, resource in itertools.product(rule["apiGroups"], rule["resources"])
     }
@@ -93,6 +94,16 @@ def watchable(role):
 def test_the_control_plane_may_watch_the_kinds_that_it_reads_and_no_others():
     assert watchable("ClusterRole") == {(kind.group, kind.plural) for kind in KINDS if not kind.only_own_namespace}
     assert watchable("Role") == {(kind.group, kind.plural) for kind in KINDS if kind.only_own_namespace}
+
+
+def test_only_deploy_gateways_lets_it_delete_or_run_anything():
+    def deletable(**values):
+        rules = (rule for rule in shipped("ClusterRole", **values)["rules"] if "delete" in rule["verbs"])
+        return {resource for rule in rules for resource in rule["resources"]}
+
+    assert deletable() == {f"{kind.kind.lower()}s" for kind, _ in OF_GATEWAYS.values()}
+    assert not deletable(deployGateways=False)
+    assert "--deploy-gateways" not in json.dumps(shipped("Deployment", deployGateways=False))
 
 
 def test_of_istios_objects_it_may_write_the_status_and_nothing_else():
