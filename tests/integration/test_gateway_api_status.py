@@ -12,6 +12,7 @@ from tests.support.gateway_api import crds, install_crds
 from tests.support.gateway_objects import (
     api_object,
     api_route,
+    backend,
     kubernetes_gateway,
     listener,
     parent,
@@ -62,7 +63,9 @@ def _objects(_cluster):
     _cluster.reset()
     install_crds(_cluster.api)
     _cluster.api.apply(FRONT, OTHER_CLASS)
+    _cluster.api.kubectl("label", "-n", "book", "pod/gateway", "meshctl.io/proxy=gateway")
     yield Objects(_cluster)
+    _cluster.api.kubectl("label", "-n", "book", "pod/gateway", "meshctl.io/proxy-")
     _cluster.api.delete(FRONT, *crds())
     for message in ("cannot write status; retrying", "a bug raised while reporting status"):
         assert _cluster.control_plane.events(message=message) == []
@@ -91,23 +94,29 @@ def test_every_kind_gets_a_status_that_its_crd_takes(objects):
     tls = listener("tls", 443, "TLS", tls={"mode": "Passthrough"})
     listeners = [listener(), tls, listener("tcp", 90, "TCP"), listener("udp", 53, "UDP")]
     dns = service("dns", "10.96.0.53", [port("dns", 9080, protocol="UDP")], selector={"app": "reviews"})
+    validation = {"hostname": "reviews.test", "wellKnownCACertificates": "System"}
+    target = service_parent("reviews", sectionName="http-web")
     outcome = objects.apply_and_wait(
         dns,
+        api_object("BackendTLSPolicy", "tls", targetRefs=[target], validation=validation),
         api_route("a", rule("reviews"), parents=[EDGE, service_parent("reviews")], hostnames=["a.test"]),
-        api_route("b", rule("reviews"), kind="GRPCRoute", parents=[EDGE], hostnames=["b.test"]),
+        api_route("b", rule(backend("reviews", 80)), kind="GRPCRoute", parents=[EDGE], hostnames=["b.test"]),
         api_route("c", rule("reviews"), kind="TLSRoute", parents=[EDGE], hostnames=["c.test"]),
         api_route("d", rule("reviews"), kind="TCPRoute", parents=[EDGE]),
         api_route("e", rule("dns"), kind="UDPRoute", parents=[EDGE]),
         api_object("ListenerSet", "f", parentRef=EDGE, listeners=[listener("more", hostname="f.test")]),
         edge(*listeners, allowedListeners={"namespaces": {"from": "Same"}}),
     )
-    assert (outcome.status, outcome.out.count(" is live\n")) == (0, 7), outcome
+    assert (outcome.status, outcome.out.count(" is live\n")) == (0, 8), outcome
     assert objects.mesh["client"].get("http://a.test/", via="gateway", port=18080).pod.startswith("reviews")
     eventually(lambda: [each["attachedRoutes"] for each in objects.status("gtw/edge")["listeners"]] == [2, 1, 1, 1])
     assert objects.status("gtw/edge")["attachedListenerSets"] == 1
+    assert objects.status("gtw/edge")["addresses"] == [{"type": "IPAddress", "value": "10.96.0.61"}]
     entries = objects.status("httproute/a")["parents"]
     assert [entry["parentRef"] for entry in entries] == objects.read("httproute/a")["spec"]["parentRefs"]
     assert {entry["controllerName"] for entry in entries} == {CONTROLLER}
+    [ancestor] = objects.status("backendtlspolicy/tls")["ancestors"]
+    assert ancestor["ancestorRef"].items() >= EDGE.items()
     objects.api.delete(dns)
 
 

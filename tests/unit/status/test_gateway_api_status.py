@@ -12,7 +12,6 @@ from controlplane.status.tracker import GATEWAY_SECONDS, PATIENCE_SECONDS
 from controlplane.xds.resources import RDS
 from tests.support.compiled import SIDECAR, parsed
 from tests.support.gateway_objects import (
-    NAME_LABEL,
     api_object,
     api_route,
     backend,
@@ -28,7 +27,7 @@ from tests.support.objects import pod, port, service
 from tests.support.status import Replica
 from tests.support.work import steps
 
-LABELS = {"app": "edge", NAME_LABEL: "edge"}
+LABELS = {"app": "edge", "meshctl.io/proxy": "gateway"}
 EDGE = Proxy("edge", "istio-system", ("10.244.0.61",), True, frozenset(LABELS.items()))
 LONG_AGO = "2001-01-01T00:00:00Z"
 CLASSES = {"ours": CONTROLLER, "theirs": "other.test/c"}
