@@ -16,8 +16,8 @@ from tests.support.components import eventually
 from tests.support.field_values import Files
 from tests.support.inspection import DUMP, meshctl_in
 from tests.support.mesh import XDS
-from tests.support.random_objects import Generator, fields_of, schemas
-from tests.support.twins import TwinsInCluster, TwinsOnFiles, by_key
+from tests.support.random_objects import Generator, fields_of, schemas, world
+from tests.support.twins import TwinsInCluster, TwinsOnFiles, serve
 
 OBJECTS = int(os.environ.get("MESHCTL_TEST_OBJECTS", "150"))
 SEED = int(os.environ.get("MESHCTL_TEST_SEED", "0"))
@@ -31,22 +31,8 @@ def files(tmp_path):
 @pytest.fixture(params=[TwinsOnFiles, pytest.param(TwinsInCluster, marks=pytest.mark.slow)], ids=["files", "cluster"])
 def twins(request, tmp_path, files):
     with contextlib.closing(request.param(tmp_path)) as mesh:
-        mesh.start(files)
+        mesh.start(world(files))
         yield mesh
-
-
-def rejections(control_plane):
-    return sorted({event["error"] for event in control_plane.events(message="a proxy rejected an update")})
-
-
-def wait_until_in_force(twins):
-    def has_settled():
-        control_plane = twins.control_plane
-        if control_plane.metric("meshctl_held_edits") or "STALE" in control_plane.proxy_status():
-            return False
-        return not any(count for proxy in twins.proxies for count in proxy.stats("_manager.*warming").values())
-
-    eventually(lambda: rejections(twins.control_plane) or has_settled(), 60)
 
 
 @pytest.mark.timeout(180 + OBJECTS)
@@ -57,17 +43,11 @@ def test_envoy_rejects_nothing(twins, files):
         # Each batch replaces the last. A small one has fewer conflicts, so more of it takes effect.
         batch = [generator.istio_object(oddness=0.4) for _ in range(rng.choice([15, 40, 70]))]
         batch += [generator.kubernetes_object(oddness=0.3) for _ in range(rng.choice([2, 10]))]
-        # YAML cannot carry half of a surrogate pair.
-        taken = twins.replace(by_key(each for each in batch if "\\ud800" not in repr(each).lower()))
-        wait_until_in_force(twins)
-        assert rejections(control_plane) == []
-        assert [event["traceback"] for event in control_plane.events() if "traceback" in event][:1] == []
-        for each in taken:
+        for each in serve(twins, batch):
             if "istio.io" in str(each.get("apiVersion")) or each.get("kind") == "ConfigMap":
                 served[each["kind"]] += 1
                 sound += all(found.code.severity is not Severity.ERROR for found in parsed(each).diagnostics)
         for proxy in twins.proxies:
-            assert not any(proxy.stats("listener_create_failure|update_rejected|deprecated_feature_use").values())
             for name, count in proxy.stats("active_clusters|total_listeners_active").items():
                 most[proxy.name, name] = max(most[proxy.name, name], count)
     print(f"{served.total()} objects, {sound} of them without errors: {dict(served)}\nAt most: {dict(most)}")
@@ -83,9 +63,7 @@ def test_envoy_rejects_nothing(twins, files):
 def test_proxy_status_finds_no_difference_where_there_is_none(twins, files):
     generator = Generator(random.Random(SEED), files)
     for _ in range(4):
-        batch = [generator.istio_object(oddness=0.1) for _ in range(50)]
-        twins.replace(by_key(each for each in batch if "\\ud800" not in repr(each).lower()))
-        wait_until_in_force(twins)
+        serve(twins, [generator.istio_object(oddness=0.1) for _ in range(50)])
         for proxy in twins.proxies:
 
             def matches(proxy=proxy):

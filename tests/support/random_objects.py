@@ -309,6 +309,23 @@ def is_missing_file(field, value):
     return field[-1] in field_values.FILE_FIELDS and isinstance(value, str) and value != ""
 
 
+def variants(value):
+    """Odd values of the same type."""
+    if isinstance(value, list):
+        yield from (
+            [],
+            value * 2,
+            *([odd] for item in value[:1] if not isinstance(item, dict) for odd in variants(item)),
+        )
+    elif isinstance(value, dict):
+        yield {}
+        for key, item in list(value.items())[:1]:
+            yield from ({odd: item} for odd in ODD_TEXTS)
+            yield from ({key: odd} for odd in variants(item) if not isinstance(item, dict | list))
+    else:
+        yield from [not value] if isinstance(value, bool) else ODD_TEXTS if isinstance(value, str) else ODD_NUMBERS
+
+
 def every_spoiling(value):
     """Copies of the value with each odd thing in each place."""
     for position, odd in itertools.product(range(len(list(places(value, {}, ())))), ODD_VALUES):

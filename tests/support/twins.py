@@ -11,19 +11,19 @@ from meshctl.kube import KubeCluster, RefusedError
 from tests.support.compiled import parsed
 from tests.support.components import eventually
 from tests.support.mesh import XDS, Mesh
-from tests.support.random_objects import NAMES, world
+from tests.support.random_objects import NAMES
 from tests.support.secure_mesh import SIDECAR, SecureMesh
 
 _SOTW = ["sidecar-sotw", "gateway-sotw"]
 _KINDS = {kind.name: kind for kind in KINDS}
 
 
-def _add_twins(mesh):
+def _add_twins(mesh, gateway_labels):
     sidecar = {"app": NAMES[0], "version": "v1", **SIDECAR}
     edge = {"istio": "ingressgateway", "app": NAMES[0], "meshctl.io/proxy": "gateway"}
     for number, protocol in ((11, "delta"), (21, "sotw")):
         mesh.add(f"sidecar-{protocol}", number, sidecar, dual_stack=True)
-        mesh.add(f"gateway-{protocol}", number + 1, edge, dual_stack=True, proxy="gateway")
+        mesh.add(f"gateway-{protocol}", number + 1, edge | gateway_labels, dual_stack=True, proxy="gateway")
     for workload in mesh.proxies:
         while workload.servers:
             workload.servers.pop().stop()  # It could hold a port that the proxy is told to bind.
@@ -38,11 +38,11 @@ def by_key(manifests):
 class TwinsOnFiles(Mesh):
     """A file can hold anything, but its proxies get no keys."""
 
-    def start(self, files):
+    def start(self, base, gateway_labels=None):
         (self.folder / "objects.yaml").write_text("{apiVersion: v1, kind: List, items: []}")
         self.serve("--config", self.folder / "objects.yaml")
-        _add_twins(self)
-        self._base = by_key([*world(files), *(each.manifest() for each in self.proxies)])
+        _add_twins(self, gateway_labels or {})
+        self._base = by_key([*base, *(each.manifest() for each in self.proxies)])
         for workload in self.proxies:
             workload.start_envoy(XDS, workload.name in _SOTW)
         for workload in self.proxies:
@@ -60,11 +60,11 @@ class TwinsOnFiles(Mesh):
 class TwinsInCluster(SecureMesh):
     """With no webhook, so only the CRDs' schemas stand in the way. Its proxies get mutual TLS and Secrets."""
 
-    def start(self, files):
-        _add_twins(self)
-        self.start_with(world(files), _SOTW)
+    def start(self, base, gateway_labels=None):
+        _add_twins(self, gateway_labels or {})
+        self.start_with(base, _SOTW)
         self._cluster = KubeCluster(str(self.api.kubeconfig), None)
-        self._base, self._last = by_key(world(files)), {}
+        self._base, self._last = by_key(base), {}
 
     def replace(self, batch):
         """The same, one object at a time. Kubernetes' own kinds stay as they are: it would refuse most changes."""
@@ -108,3 +108,29 @@ def _path(key):
 def _is_observed(stored):
     conditions = stored.get("status", {}).get("conditions", ())
     return any(each["observedGeneration"] == stored["metadata"]["generation"] for each in conditions)
+
+
+def rejections(control_plane):
+    return sorted({event["error"] for event in control_plane.events(message="a proxy rejected an update")})
+
+
+def wait_until_in_force(twins):
+    def has_settled():
+        control_plane = twins.control_plane
+        if control_plane.metric("meshctl_held_edits") or "STALE" in control_plane.proxy_status():
+            return False
+        return not any(count for proxy in twins.proxies for count in proxy.stats("_manager.*warming").values())
+
+    eventually(lambda: rejections(twins.control_plane) or has_settled(), 60)
+
+
+def serve(twins, batch):
+    """Replaces the last batch, and fails if Envoy or the control plane minds. Returns those that were taken."""
+    # YAML cannot carry half of a surrogate pair.
+    taken = twins.replace(by_key(each for each in batch if "\\ud800" not in repr(each).lower()))
+    wait_until_in_force(twins)
+    assert rejections(twins.control_plane) == []
+    assert [event["traceback"] for event in twins.control_plane.events() if "traceback" in event][:1] == []
+    for proxy in twins.proxies:
+        assert not any(proxy.stats("listener_create_failure|update_rejected|deprecated_feature_use").values())
+    return taken
