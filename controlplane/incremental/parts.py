@@ -1,7 +1,8 @@
 """Long lists that are cut into parts, so that a change to one item re-runs the work for one part and not for all."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import Concatenate, Generic, ParamSpec, TypeVar
 
 import msgspec
@@ -13,6 +14,11 @@ R = TypeVar("R")
 P = ParamSpec("P")
 
 _USUAL_LENGTH = 64
+_SHARDS = 64
+_NO_NAMES = frozenset[str]()
+
+# A large set of names, as a fixed number of small ones. Each name is always in the same one.
+Sharded = tuple[frozenset[str], ...]
 
 
 class Part(msgspec.Struct, Generic[T], frozen=True, gc=False, cache_hash=True):
@@ -36,3 +42,21 @@ def for_each(
     """The query's value for each part. That of a lone part is not kept, since any change would make it out of date."""
     run = query.function if len(parts) == 1 else query
     return [run(db, part, *args, **kwargs) for part in parts]
+
+
+def shard_of(name: str, shards: int) -> int:
+    return zlib.crc32(name.encode()) % shards
+
+
+def sharded(names: Iterable[str]) -> Sharded:
+    found, shards = defaultdict[int, list[str]](list), [_NO_NAMES] * _SHARDS
+    for name in names:
+        found[shard_of(name, _SHARDS)].append(name)
+    for number, own in found.items():
+        shards[number] = frozenset(own)
+    return tuple(shards)
+
+
+def union(sets: Sequence[Sharded]) -> Sharded:
+    """Of at least one set. No name is looked at in Python."""
+    return sets[0] if len(sets) == 1 else tuple(map(_NO_NAMES.union, *sets))

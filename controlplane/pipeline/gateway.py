@@ -2,10 +2,12 @@
 
 import functools
 import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from controlplane.incremental import Database, query
+from controlplane.incremental import Database, Sharded, query, sharded, union
 from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.listener import Listener, TcpProxy
 from controlplane.model.names import outbound_cluster_host
@@ -19,7 +21,7 @@ from controlplane.render.endpoints import load_assignment
 from controlplane.render.gateway_limits import limited_cluster
 from controlplane.render.routes import (
     EncodedRoutes,
-    joined_virtual_host_bytes,
+    joined_virtual_host,
     route_table_resource,
     virtual_host_bytes,
 )
@@ -31,62 +33,85 @@ from controlplane.translate.proxies.gateway import GatewayKey
 from controlplane.translate.proxies.narrowing import in_place_for
 from controlplane.translate.proxies.proxy_settings import own_calls, own_config, proxy_settings
 from controlplane.translate.proxies.routes import http_route
+from controlplane.translate.routing.isolated_hosts import HostShard
 from controlplane.translate.routing.listeners import RouteTablePlan
 from controlplane.translate.routing.selection import MatchGroup
 from controlplane.translate.routing.virtual_hosts import HostPlan, TablePart, part_hosts, table_parts
-from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, RTDS, SDS, Fragment, Layer, Resource, Snapshot, View
+from controlplane.xds.resources import (
+    CDS,
+    ECDS,
+    EDS,
+    EMPTY_LAYER,
+    LDS,
+    RDS,
+    RTDS,
+    SDS,
+    Fragment,
+    Layer,
+    Resource,
+    Snapshot,
+    View,
+)
+
+
+class _Host(NamedTuple):
+    """A virtual host and the clusters that it uses. Where its routes are compiled in groups, those name them."""
+
+    fragment: Fragment
+    clusters: frozenset[str]
+    groups: Sequence[Sharded] = ()
 
 
 @query
-def _routes(db: Database, group: MatchGroup, inherits_retries: bool) -> tuple[EncodedRoutes, frozenset[str]]:
+def _routes(db: Database, group: MatchGroup, inherits_retries: bool) -> tuple[EncodedRoutes, Sharded]:
     """Encoded routes, and the clusters that they use."""
     routes = [http_route(db, found) for found in group.matches]
-    return EncodedRoutes.of(routes, inherits_retries), frozenset(name for route in routes for name in route.clusters())
+    return EncodedRoutes.of(routes, inherits_retries), sharded(name for route in routes for name in route.clusters())
 
 
 @query
-def _host(db: Database, plan: HostPlan) -> tuple[Fragment, frozenset[str]]:
-    """A virtual host, and the clusters that it uses."""
+def _host(db: Database, plan: HostPlan) -> _Host:
     host, groups = gateway.gateway_virtual_host(db, plan)
     if not (host and groups):
-        return Fragment.of(virtual_host_bytes(host)), frozenset(host.clusters() if host else ())
+        return _Host(Fragment.of(virtual_host_bytes(host)), frozenset(host.clusters() if host else ()))
     parts = functools.cache(lambda inherits_retries: [_routes(db, group, inherits_retries) for group in groups])
-    encoded = joined_virtual_host_bytes(host, lambda inherits: [routes for routes, _ in parts(inherits)])
-    return Fragment.of(encoded), frozenset[str]().union(*(clusters for _, clusters in parts(True)))
+    encoded = joined_virtual_host(host, lambda inherits: [routes for routes, _ in parts(inherits)])
+    return _Host(encoded, frozenset(), [clusters for _, clusters in parts(True)])
 
 
 @query
-def _part(db: Database, part: TablePart) -> list[Fragment]:
-    return [_host(db, plan)[0] for plan in part_hosts(db, part)]
+def _part(db: Database, part: TablePart) -> tuple[list[Fragment], Sharded]:
+    """The virtual hosts, and the clusters that they use. A shard's hosts are few, and are joined ahead of the table."""
+    hosts = [_host(db, plan) for plan in part_hosts(db, part)]
+    encoded, own = [host.fragment for host in hosts], frozenset[str]().union(*[host.clusters for host in hosts])
+    if isinstance(part, HostShard) and len(hosts) > 1:
+        encoded = [Fragment.joining(encoded)]
+    return encoded, union([sharded(own), *(group for host in hosts for group in host.groups)])
 
 
 @query
-def _table(db: Database, table: RouteTablePlan) -> Resource:
-    return route_table_resource(table.name, itertools.chain(*(_part(db, part) for part in table_parts(db, table))))
+def _table(db: Database, table: RouteTablePlan) -> tuple[Resource, list[Sharded]]:
+    parts = [_part(db, part) for part in table_parts(db, table)]
+    resource = route_table_resource(table.name, itertools.chain(*[encoded for encoded, _ in parts]))
+    return resource, [clusters for _, clusters in parts]
 
 
 @query
 def _tables(db: Database, key: GatewayKey) -> Layer:
-    return Layer([_table(db, table) for table in gateway.table_plans(db, key)])
+    return Layer([_table(db, table)[0] for table in gateway.table_plans(db, key)])
 
 
 @query
-def _part_clusters(db: Database, part: TablePart) -> frozenset[str]:
-    return frozenset[str]().union(*(_host(db, plan)[1] for plan in part_hosts(db, part)))
+def _table_clusters(db: Database, table: RouteTablePlan) -> list[Sharded]:
+    return _table(db, table)[1]
 
 
 @query
-def _used_clusters(db: Database, key: GatewayKey, policy: AuthPolicy) -> frozenset[str]:
+def _used_clusters(db: Database, key: GatewayKey, policy: AuthPolicy) -> Sharded:
     handlers = [chain.handler for listener in gateway.gateway_listeners(db, key) for chain in listener.chains]
-    return frozenset[str]().union(
-        *(_part_clusters(db, part) for table in gateway.table_plans(db, key) for part in table_parts(db, table)),
-        *(handler.clusters() for handler in handlers if isinstance(handler, TcpProxy)),
-        own_calls(db, policy) if handlers else (),
-    )
-
-
-def _used_hosts(db: Database, key: GatewayKey, policy: AuthPolicy) -> list[str]:
-    return sorted(set(map(outbound_cluster_host, _used_clusters(db, key, policy))))
+    of_connections = (name for handler in handlers if isinstance(handler, TcpProxy) for name in handler.clusters())
+    of_routes = (clusters for table in gateway.table_plans(db, key) for clusters in _table_clusters(db, table))
+    return union([sharded((*of_connections, *(own_calls(db, policy) if handlers else ()))), *of_routes])
 
 
 @query
@@ -96,12 +121,19 @@ def _limited_clusters_of(db: Database, scope: Scope, host: str) -> tuple[Resourc
 
 
 @query
+def _of_clusters(db: Database, per_service: PerService, scope: Scope, names: frozenset[str]) -> Layer:
+    hosts = sorted(set(map(outbound_cluster_host, names)))
+    resources = (resource for host in hosts for resource in per_service(db, in_place_for(db, scope, host), host))
+    return Layer([resource for resource in resources if resource.name in names])
+
+
+@query
 def _of_used_clusters(
     db: Database, per_service: PerService, key: GatewayKey, policy: AuthPolicy, scope: Scope
-) -> Layer:
-    used, hosts = _used_clusters(db, key, policy), _used_hosts(db, key, policy)
-    resources = (resource for host in hosts for resource in per_service(db, in_place_for(db, scope, host), host))
-    return Layer([resource for resource in resources if resource.name in used])
+) -> tuple[Layer, ...]:
+    """A layer for each shard, so that one cluster or its endpoints cost only those beside it, here and in sessions."""
+    shards = _used_clusters(db, key, policy)
+    return tuple([_of_clusters(db, per_service, scope, names) if names else EMPTY_LAYER for names in shards])
 
 
 def _with_auth_policy(db: Database, listener: Listener, policy: AuthPolicy, own: ListenerConfig) -> Listener:
@@ -135,8 +167,15 @@ def _ports(db: Database, key: GatewayKey) -> frozenset[int]:
 
 
 @query
+def _secrets_of(db: Database, scope: Scope, clusters: frozenset[str]) -> list[Resource]:
+    hosts = sorted(set(map(outbound_cluster_host, clusters)))
+    return [secret for host in hosts for secret in shared.secrets_of(db, scope, host)]
+
+
+@query
 def _client_secrets(db: Database, key: GatewayKey, policy: AuthPolicy) -> Layer:
-    return Layer(secret for host in _used_hosts(db, key, policy) for secret in shared.secrets_of(db, key.scope, host))
+    shards = filter(None, _used_clusters(db, key, policy))
+    return Layer(secret for clusters in shards for secret in _secrets_of(db, key.scope, clusters))
 
 
 @query
@@ -162,8 +201,8 @@ def gateway_snapshot(db: Database, proxy: Proxy) -> Snapshot:
     udp_listeners, udp_clusters = _udp(db, key)
     clusters = _of_used_clusters(db, _limited_clusters_of, key, policy, scope)
     return {
-        CDS: View((clusters, _policy_clusters(db, policy), udp_clusters)),
-        EDS: View((_of_used_clusters(db, shared.endpoints_of, key, policy, scope), _udp_endpoints(db, key))),
+        CDS: View((*clusters, _policy_clusters(db, policy), udp_clusters)),
+        EDS: View((*_of_used_clusters(db, shared.endpoints_of, key, policy, scope), _udp_endpoints(db, key))),
         LDS: View((own_listeners, udp_listeners)),
         RDS: View((_tables(db, key),)),
         RTDS: shared.runtime_of(db, proxy),

@@ -17,8 +17,9 @@ from controlplane.model.names import INVALID_BACKEND
 from controlplane.render.filters.filter_state import PEER_ADDRESS
 from controlplane.render.http_filters import route_configs, weighted_cluster_configs
 from controlplane.render.matches import route_match
+from controlplane.render.parts import fragments, nested
 from controlplane.render.protobuf import FALSE, FOREVER, duration, encode, fractional_percent, pack, uint32
-from controlplane.xds.resources import RDS, Fragment, Resource, field
+from controlplane.xds.resources import RDS, Fragment, Resource
 
 # Envoy finds an extension by its type. The name is short because it stands in nearly every route.
 _AVOID_PREVIOUS_HOSTS = route_components_pb2.RetryPolicy.RetryHostPredicate(
@@ -51,15 +52,17 @@ class _Retrying(NamedTuple):
 
 
 class EncodedRoutes(NamedTuple):
-    """Routes as fields of a virtual host, with how each one that forwards is retried."""
+    """Routes as fields of a virtual host, with how those that forward are retried."""
 
-    content: bytes
+    fragment: Fragment
     retrying: tuple[_Retrying, ...]
 
     @classmethod
     def of(cls, routes: Sequence[model.Route], inherits_retries: bool) -> "EncodedRoutes":
         message = route_components_pb2.VirtualHost(routes=(_route(route, inherits_retries) for route in routes))
-        return cls(encode(message), _retrying(routes))
+        retrying = _retrying(routes)
+        # A host asks only whether several routes agree, so two of each are enough.
+        return cls(Fragment.of(encode(message)), tuple(dict.fromkeys(retrying)) * min(len(retrying), 2))
 
 
 def virtual_host_bytes(host: model.VirtualHost | None) -> bytes:
@@ -67,12 +70,12 @@ def virtual_host_bytes(host: model.VirtualHost | None) -> bytes:
     return encode(route_pb2.RouteConfiguration(virtual_hosts=[_virtual_host(host)])) if host else b""
 
 
-def joined_virtual_host_bytes(host: model.VirtualHost, routes: Callable[[bool], Sequence[EncodedRoutes]]) -> bytes:
+def joined_virtual_host(host: model.VirtualHost, routes: Callable[[bool], Sequence[EncodedRoutes]]) -> Fragment:
     """The same, for a host whose routes are encoded apart. `routes` is told whether they inherit its retry policy."""
     shared = _shared_by([retrying for part in routes(True) for retrying in part.retrying])
-    parts = routes(shared.HasField("retry_policy"))
-    content = b"".join([encode(_virtual_host(host)), *(part.content for part in parts), encode(shared)])
-    return field(route_pb2.RouteConfiguration.VIRTUAL_HOSTS_FIELD_NUMBER, content)
+    encoded = [part.fragment for part in routes(shared.HasField("retry_policy"))]
+    parts = encode(_virtual_host(host)), *encoded, encode(shared)
+    return Fragment.joining(fragments(nested(route_pb2.RouteConfiguration.VIRTUAL_HOSTS_FIELD_NUMBER, parts)))
 
 
 def route_table_resource(name: str, hosts: Iterable[Fragment], by_port: bool = False) -> Resource:

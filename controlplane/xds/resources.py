@@ -72,6 +72,15 @@ class Fragment(msgspec.Struct, frozen=True, gc=False):
     def of(cls, content: bytes) -> "Fragment":
         return cls(digest(content), content)
 
+    @classmethod
+    def joining(cls, fragments: Sequence["Fragment"]) -> "Fragment":
+        """It copies their bytes, but does not hash those again."""
+        return cls(_joint_version(fragments), b"".join([fragment.content for fragment in fragments]))
+
+
+def _joint_version(fragments: Sequence[Fragment]) -> str:
+    return digest("".join([fragment.version for fragment in fragments]).encode())
+
 
 class Resource(msgspec.Struct, frozen=True, gc=False):
     """One named xDS resource, encoded and ready to send.
@@ -103,7 +112,7 @@ class Resource(msgspec.Struct, frozen=True, gc=False):
     @classmethod
     def joining(cls, kind: ResourceType, name: str, fragments: Sequence[Fragment]) -> "Resource":
         """A large resource that neither copies nor hashes the fragments that it shares with others."""
-        version = digest("".join([fragment.version for fragment in fragments]).encode())
+        version = _joint_version(fragments)
         contents = [fragment.content for fragment in fragments]
         delta_header, any_header = _headers(kind, name, version, sum(map(len, contents)))
         return cls(name, version, delta_header, (any_header, *contents))
@@ -165,7 +174,7 @@ class Layer:
             self._replacements = [now[name] for name in sorted(changed) if now[name].version != before[name].version]
 
 
-_EMPTY = Layer()
+EMPTY_LAYER = Layer()
 
 
 class View(msgspec.Struct, frozen=True, gc=False):
@@ -199,14 +208,14 @@ class View(msgspec.Struct, frozen=True, gc=False):
 
     def count(self) -> int:
         """How many names there are. It does not go through the largest layer, which thousands of proxies may share."""
-        largest = max(self.layers, key=lambda layer: len(layer.resources), default=_EMPTY)
+        largest = max(self.layers, key=lambda layer: len(layer.resources), default=EMPTY_LAYER)
         others = set[str]().union(*({*layer.resources, *layer.hidden} for layer in self.layers if layer is not largest))
         others |= largest.hidden
         return len(largest.resources) + sum(bool(self.get(name)) - (name in largest.resources) for name in others)
 
     def changes_since(self, old: "View") -> Iterator[str]:
         """Every name whose resource differs, and perhaps some that do not."""
-        for now, before in itertools.zip_longest(self.layers, old.layers, fillvalue=_EMPTY):
+        for now, before in itertools.zip_longest(self.layers, old.layers, fillvalue=EMPTY_LAYER):
             if now is not before:
                 yield from now.changes_since(before)
 

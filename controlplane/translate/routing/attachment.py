@@ -3,10 +3,9 @@
 from controlplane.config.keys import ObjectKey
 from controlplane.config.routing.listener import GatewayListener
 from controlplane.config.routing.route_set import RouteSet
-from controlplane.incremental import Database, query
+from controlplane.incremental import Database, query, shard_of
 from controlplane.translate.registry.namespaces import selects_namespace
 from controlplane.translate.routing.inputs import Attachment, precedence_index
-from controlplane.translate.routing.precedence import shard_of
 
 _SHARDS = 64
 

@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from controlplane.config.keys import ObjectKey
 from controlplane.config.routing.listener import GatewayListener
 from controlplane.config.routing.route_set import RouteSet
-from controlplane.incremental import Database, query
+from controlplane.incremental import Database, query, shard_of
 from controlplane.model.names import host_covers, most_specific_host, wildcard_keys
 from controlplane.model.proxy import Scope
 from controlplane.model.value import Value
 from controlplane.translate.routing.attachment import attaches
 from controlplane.translate.routing.inputs import gateway_route_set, precedence_index
 from controlplane.translate.routing.listeners import RouteTablePlan
-from controlplane.translate.routing.precedence import PathRank, by_precedence, path_rank, shard_of
+from controlplane.translate.routing.precedence import PathRank, by_precedence, path_rank
 from controlplane.translate.routing.selection import MatchGroup, RouteContext, RuleMatch, match_groups
 
 _HOST_SHARDS = 64

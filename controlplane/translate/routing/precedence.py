@@ -5,12 +5,12 @@ route set, and its first rule. The place of a regular expression is left open. H
 which would leave it nothing.
 """
 
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from controlplane.config.keys import ObjectKey
 from controlplane.config.meta import Meta
+from controlplane.incremental import shard_of
 from controlplane.model.route import RequestMatch
 from controlplane.translate.routing.selection import RuleMatch
 
@@ -28,10 +28,6 @@ class PathRank(NamedTuple):
     kind: int
     shallowness: int = 0
     shard: int = 0
-
-
-def shard_of(text: str, shards: int) -> int:
-    return zlib.crc32(text.encode()) % shards
 
 
 def path_rank(request: RequestMatch) -> PathRank:
