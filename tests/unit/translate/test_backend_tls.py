@@ -82,6 +82,14 @@ def reasons(mesh, written):
     }
 
 
+def test_a_policy_holds_for_each_port_that_it_names(mesh):
+    policy = backend_tls_policy("both", "app", "one")
+    policy["spec"]["targetRefs"] += backend_tls_policy("both", "app", "two")["spec"]["targetRefs"]
+    mesh.apply(policy)
+    assert server_names(mesh) == {443: "app.test", 8443: "app.test"}
+    assert reasons(mesh, policy) == {"edge": VALID}
+
+
 def test_a_ports_own_policy_beats_the_services_and_otherwise_the_oldest_wins(mesh):
     whole = backend_tls_policy("z", "app", created=OLD, hostname="whole.test")
     younger = backend_tls_policy("a", "app", created=NEW, hostname="younger.test")

@@ -12,12 +12,15 @@ from controlplane.translate.frontends.gatewayapi.certificates import CA_LEFT_OUT
 from controlplane.translate.frontends.gatewayapi.classes import gateway_behind, our_gateway
 from controlplane.translate.tables import BACKEND_TLS_POLICIES, SERVICES
 
-_BY_HOST = Index(BACKEND_TLS_POLICIES, lambda policy: [(own.host, (policy.meta, own)) for own in policy.targets])
+_BY_HOST = Index(
+    BACKEND_TLS_POLICIES, lambda policy: [(own.host, (policy.meta, policy.targets)) for own in policy.targets]
+)
 
 
 def oldest_by_section(db: Database, host: str) -> dict[str, tuple[Meta, Target]]:
     """The policy that wins each port's name, and under no name the whole Service. An invalid one can win."""
-    return {target.section: (meta, target) for meta, target in sorted(db.find(_BY_HOST, host), reverse=True)}
+    found = ((meta, target) for meta, targets in db.find(_BY_HOST, host) for target in targets if target.host == host)
+    return {target.section: (meta, target) for meta, target in sorted(found, reverse=True)}
 
 
 @query
