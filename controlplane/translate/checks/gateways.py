@@ -78,15 +78,25 @@ def _conflicts(db: Database, workload: GatewayWorkload | None) -> dict[ObjectKey
 
 
 @query
-def _conflicts_of(db: Database, workload: GatewayWorkload | None, key: ObjectKey) -> set[Diagnostic]:
+def _conflicts_near(db: Database, parent: ObjectKey | None) -> dict[ObjectKey, set[Diagnostic]]:
+    """On all of a parent's gateways. Keeps a rollout, which changes its pods' labels, from re-running any check."""
+    found = defaultdict[ObjectKey, set[Diagnostic]](set)
+    for workload in gateways_of(db, parent) if parent else [None]:
+        for key, diagnostics in _conflicts(db, workload).items():
+            found[key] |= diagnostics
+    return dict(found)
+
+
+@query
+def _conflicts_of(db: Database, parent: ObjectKey | None, key: ObjectKey) -> set[Diagnostic]:
     """Keeps one object's loss from re-running the checks of all."""
-    return _conflicts(db, workload).get(key, set())
+    return _conflicts_near(db, parent).get(key, set())
 
 
 def report_conflicts(db: Database, parents: Iterable[ObjectKey], report: Report) -> None:
     """What the report's subject loses on the gateways of these parents, and to any implicit listener."""
-    for workload in {None, *(workload for parent in parents for workload in gateways_of(db, parent))}:
-        report.diagnostics += _conflicts_of(db, workload, report.subject)
+    for parent in (None, *parents):
+        report.diagnostics += _conflicts_of(db, parent, report.subject)
 
 
 @query

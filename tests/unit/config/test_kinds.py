@@ -1,4 +1,4 @@
-"""A kind of another API group, added as the Gateway API's will be."""
+"""A kind that has the name of one in another API group."""
 
 import asyncio
 
