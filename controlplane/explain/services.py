@@ -11,9 +11,10 @@ from controlplane.config.meta import Meta
 from controlplane.config.routing.backend_policy import Subset
 from controlplane.incremental import Database
 from controlplane.model.cluster import HOSTNAME_LABEL, LOCALITY_LABELS, Cluster, Endpoint
-from controlplane.model.names import is_dns_name, is_socket_path, outbound_of
+from controlplane.model.names import is_dns_name, is_socket_path, outbound_of, tls_subset
 from controlplane.model.proxy import Proxy, Scope
 from controlplane.model.value import Labels
+from controlplane.translate.frontends.gatewayapi.backend_tls import policies_by_port
 from controlplane.translate.proxies.cluster_endpoints import as_model
 from controlplane.translate.proxies.clusters import host_clusters, host_endpoints, service_clusters
 from controlplane.translate.proxies.node import NEEDS, has_endpoints
@@ -243,6 +244,9 @@ def policy_source(
     db: Database, scope: Scope, service: Service, port: int, subset: str, section: str
 ) -> FieldRef | None:
     """Where the value in force of one of the `SECTIONS` is written. None is the default."""
+    if section == "tls" and tls_subset() in subset:
+        by_port = policies_by_port(db, service.host)
+        return FieldRef(key, ("spec", "validation")) if (key := by_port.get(port, by_port.get(0))) else None
     own = subset_named(db, scope, service, subset)
     levels = (routing.shared_policy(routing.backend_policies(db, scope, service)), own.policy if own else None)
     in_force = getattr(routing.port_policy(port, *levels), section)

@@ -11,6 +11,7 @@ from tests.support.gateway_objects import (
     api_object,
     api_route,
     backend,
+    backend_tls_policy,
     exact,
     listener,
     passthrough,
@@ -264,3 +265,9 @@ def test_datagrams(traced):
         assert shares(traced("udp://dns.test:53", *objects, caller=caller)) == {"a": 0.75, None: 0.25}
     with pytest.raises(CommandError, match="sidecars do not capture UDP"):
         traced("udp://a:53", *objects, caller="b")
+
+
+def test_a_backend_tls_policy_is_named_as_the_cause_of_its_failure(traced):
+    result = traced("http://a.test/", EDGE, on_edge("r", rule("a")), backend_tls_policy("policy", "a"))
+    assert answer_of(result) == 503
+    assert result.outcomes[0].cause.text.startswith("there is no ConfigMap book/ca")
