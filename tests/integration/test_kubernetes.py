@@ -100,7 +100,8 @@ def test_the_last_config_outlives_the_api_server_and_missed_deletions_are_notice
 def test_nothing_is_served_until_every_kind_can_be_read(cluster, tmp_path):
     api = cluster.api
     api.kubectl("create", "serviceaccount", "reader")
-    most = ",".join(kind.plural for kind in KINDS if kind.parse and kind.name != "DestinationRule")
+    needed = (kind for kind in KINDS if kind.parse and not kind.is_often_absent and kind.name != "DestinationRule")
+    most = ",".join(f"{kind.plural}.{kind.group}".rstrip(".") for kind in needed)
     api.kubectl("create", "clusterrole", "most", "--verb=list,watch", f"--resource={most}")
     api.kubectl("create", "clusterrolebinding", "most", "--clusterrole=most", "--serviceaccount=default:reader")
     kubeconfig = api.write_kubeconfig("reader", api.kubectl("create", "token", "reader").strip())

@@ -268,6 +268,7 @@ def test_datagrams(traced):
 
 
 def test_a_backend_tls_policy_is_named_as_the_cause_of_its_failure(traced):
-    result = traced("http://a.test/", EDGE, on_edge("r", rule("a")), backend_tls_policy("policy", "a"))
+    objects = backend_tls_policy("policy", "a"), manifest("v1", "ConfigMap", "ca", data={"ca.crt": "not PEM"})
+    result = traced("http://a.test/", EDGE, on_edge("r", rule("a")), *objects)
     assert answer_of(result) == 503
-    assert result.outcomes[0].cause.text.startswith("there is no ConfigMap book/ca")
+    assert result.outcomes[0].cause.text.startswith("ConfigMap book/ca cannot verify peers")
