@@ -33,6 +33,7 @@ def team(mesh):
             yield Workloads(mesh, "own-gateway")
     finally:
         mesh.kubectl("delete", "namespace", "own-gateway", "--wait=false")
+        mesh.kubectl("delete", "crd", *(crd["metadata"]["name"] for crd in gateway_api.crds()))
 
 
 def test_its_proxies_serve_port_80_through_edits_and_go_with_it(team):
