@@ -14,14 +14,26 @@ FORBIDDEN_SECONDS = 10.0
 class GroupDiscovery:
     """Polls one API group's discovery documents, once for all of its kinds that are missing.
 
-    It only says when to list again. The documents lag behind the CRDs, so they never show that objects are gone.
+    The documents lag behind the CRDs, so they only say when to list, and never show that objects are gone.
     """
 
     def __init__(self, client: KubeClient, group: str) -> None:
         self._client, self._root = client, f"/apis/{group}"
-        self._polling = asyncio.Lock()
+        self._asking, self._polling = asyncio.Lock(), asyncio.Lock()
         self._polls = 0
         self._served: set[tuple[str, str]] | None = set()
+        self._may_exist: bool | None = None
+
+    async def may_exist(self) -> bool:
+        """False if the server lacked the whole group when first asked. That spares a list of each kind and version."""
+        async with self._asking:
+            if self._may_exist is None:
+                self._may_exist = True
+                try:
+                    await self._client.send("GET", self._root)
+                except API_FAILURES as error:
+                    self._may_exist = status_of(error) != 404
+        return self._may_exist
 
     async def until_served(self, kind: Kind) -> None:
         """Returns once the server seems to have the kind, in a version that we read."""

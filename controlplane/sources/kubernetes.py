@@ -244,18 +244,18 @@ class _Reflector:
         self._complaint = ""
 
     async def run(self) -> None:
+        if self.kind.is_often_absent:
+            # An API server that is starting forbids everything for a moment, and has yet to find its CRDs.
+            await self._source.has_usual_kinds.wait()
+            if not await self._source.discovery[self.kind.group].may_exist():
+                self._replace([])
+                await self._until_installed()
         while True:
-            is_early = not self._source.has_usual_kinds.is_set()
             try:
                 delay = await self._follow()
             except Exception as error:  # Whatever goes wrong, the last config stays and we try again.
-                if not self.kind.is_often_absent or status_of(error) != 403 or self._known:
-                    delay = self._recover(error)
-                elif is_early:  # An API server that is starting forbids everything for a moment.
-                    await self._source.has_usual_kinds.wait()
-                    continue
-                else:
-                    delay = self._leave_out(error)
+                is_left_out = self.kind.is_often_absent and status_of(error) == 403 and not self._known
+                delay = self._leave_out(error) if is_left_out else self._recover(error)
             await (self._until_installed() if delay is None else asyncio.sleep(delay))
 
     async def _until_installed(self) -> None:

@@ -1,6 +1,7 @@
 """The Gateway API's status and `meshctl wait`, with its real CRDs and real Envoys."""
 
 import json
+import shutil
 
 import pytest
 import yaml
@@ -67,6 +68,7 @@ def _objects(_cluster):
     yield Objects(_cluster)
     _cluster.api.kubectl("label", "-n", "book", "pod/gateway", "meshctl.io/proxy-")
     _cluster.api.delete(FRONT, *crds())
+    shutil.rmtree(_cluster.api.folder / "cache")  # Or kubectl would go on taking "gateways" for these.
     for message in ("cannot write status; retrying", "a bug raised while reporting status"):
         assert _cluster.control_plane.events(message=message) == []
 
