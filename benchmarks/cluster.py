@@ -89,11 +89,11 @@ class Cluster:
         return [kind | item for item in found["items"]]
 
     async def watch(self, path, on_write):
-        """Calls `on_write` whenever something in this collection is written, until cancelled."""
+        """Calls `on_write` with the JSON of each event in this collection, until cancelled."""
         version = (await self.call("GET", f"{path}?limit=1"))["metadata"]["resourceVersion"]
         async with self._session.get(f"{path}?watch=1&resourceVersion={version}") as response:
-            async for _ in response.content.iter_any():
-                on_write()
+            async for line in response.content:
+                on_write(line)
 
     async def token(self, namespace, account, **spec):
         path = f"{collection('v1', 'ServiceAccount', namespace)}/{account}/token"

@@ -33,10 +33,10 @@ def _cluster_name(service, subset):
     return f"outbound|{world.PORT}|{subset}|{world.host(service)}"
 
 
-def _start_envoy(cluster):
+def start_gateway(cluster, pod):
     bootstrap = cluster.api.folder / "gateway.json"
-    flags = [f"--pod={POD.name}", f"--namespace={POD.namespace}", f"--ip={POD.address}", f"--bootstrap={bootstrap}"]
-    flags += [f"--label={key}={value}" for key, value in POD.labels.items()]
+    flags = [f"--pod={pod.name}", f"--namespace={pod.namespace}", f"--ip={pod.address}", f"--bootstrap={bootstrap}"]
+    flags += [f"--label={key}={value}" for key, value in pod.labels.items()]
     cluster.network.run(
         sys.executable, "-m", "meshctl", "proxy", "init", "--gateway", "--xds-address", servers.XDS, *flags
     )
@@ -73,7 +73,7 @@ async def measure(bench, _name, size):
         session = await stack.enter_async_context(aiohttp.ClientSession())
         server = await stack.enter_async_context(contextlib.aclosing(bench.start(servers.MESHCTL)))
         await server.listening(XDS_PLAINTEXT)
-        envoy = await stack.enter_async_context(contextlib.aclosing(_start_envoy(cluster)))
+        envoy = await stack.enter_async_context(contextlib.aclosing(start_gateway(cluster, POD)))
         await _first_200(session, envoy, _host(*sites[-1]))
         figures = await bench.settle(server)
         times, cpu, envoy_cpu = [], server.cpu_seconds(), envoy.cpu_seconds()

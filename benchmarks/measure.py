@@ -72,7 +72,7 @@ class Bench:
     async def settle(self, server):
         """Waits for some seconds in which the server writes no rule's status and uses little CPU."""
         window, writes = self.options.quiet, []
-        watches = [asyncio.create_task(self.cluster.watch(path, lambda: writes.append(1))) for path in world.RULES]
+        watches = [asyncio.create_task(self.cluster.watch(path, lambda _: writes.append(1))) for path in world.RULES]
         Sample = collections.namedtuple("Sample", "at cpu writes")
         samples = [Sample(time.perf_counter(), server.cpu_seconds(), 0)]
         try:

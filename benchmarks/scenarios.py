@@ -10,6 +10,7 @@ from benchmarks import (
     commands,
     fleets,
     gateway,
+    http_routes,
     init_container,
     mutual_tls,
     request_cost,
@@ -74,5 +75,7 @@ SCENARIOS = [
     _shape("tls-gateway", Size(2000, 1), shapes.tls_gateway, has_own_cluster=True),
     _shape("large-service", Size(5000, 20), shapes.large_service, has_own_cluster=True),
     _shape("large-secrets", Size(250, 2), shapes.large_secrets, has_own_cluster=True),
+    Scenario("routes-hosts", Size(3000, 1), functools.partial(http_routes.measure, False), has_own_cluster=True),
+    Scenario("routes-paths", Size(3000, 1), functools.partial(http_routes.measure, True), has_own_cluster=True),
     Scenario("request", Size(10, 2), request_cost.measure, has_own_cluster=True),
 ]

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks import commands, request_cost
+from benchmarks import commands, http_routes, request_cost
 from benchmarks.servers import ISTIOD, ISTIOD_TUNED, MESHCTL, MESHCTL_ON_DEMAND
 
 # The title and the unit of each figure that is compared with istiod's.
@@ -186,6 +186,25 @@ def _gateway(result):
     return Section(f"An Envoy gateway with {result['services']:,} VirtualServices", ("", MESHCTL), rows)
 
 
+def _http_routes(shape, result):
+    figures, count, rows = result["servers"][MESHCTL], result["services"], []
+    shown = {
+        "first_200_ms": "until its first 200",
+        "accepted_ms": "until its status says `Accepted`",
+        "programmed_ms": "until its status says that Envoy has it",
+        "cpu_ms": "meshctl's CPU",
+        "envoy_cpu_ms": "Envoy's CPU",
+    }
+    for backend, words in http_routes.BACKENDS.items():
+        for figure, title in shown.items():
+            values = (figures[f"{stage}_{backend}_{figure}"] for stage in ("few", "many"))
+            rows.append(_before_and_after(f"One more, to {words}: {title}", "ms", *values))
+    failed = f"{figures['failed_requests']:,} of {figures['requests']:,}"
+    rows.append(("Requests on the other routes that failed", "", failed, ""))
+    columns = "", f"{count // 10:,} routes", f"{count:,} routes", "Ratio"
+    return Section(f"An Envoy gateway with {count:,} HTTPRoutes, {shape}", columns, rows)
+
+
 def _request(load, title, result):
     figures, rows = result["servers"][MESHCTL], []
     for path, words in request_cost.PATHS.items():
@@ -239,6 +258,8 @@ def sections(results):
         (partial(_growth, "Growth, with a proxy on demand for every two services"), "demand-from", "demand-to"),
         (_churn, "churn"),
         (_gateway, "gateway"),
+        (partial(_http_routes, "each for a host"), "routes-hosts"),
+        (partial(_http_routes, "each for a path of one host"), "routes-paths"),
         (partial(_request, "single", "one at a time"), "request"),
         (partial(_request, "busy", f"{request_cost.LOADS['busy']} at a time"), "request"),
         (_scrape, "request"),

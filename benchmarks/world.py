@@ -156,7 +156,7 @@ class World:
 
     async def add(self, manifests):
         """They last until the next `prepare`."""
-        await self._create_namespaces({manifest["metadata"].get("namespace") for manifest in manifests} - {None})
+        await self.create_namespaces({manifest["metadata"].get("namespace") for manifest in manifests} - {None})
         self._added += manifests
         await in_parallel(self.cluster.create, manifests)
 
@@ -166,7 +166,7 @@ class World:
         await self.add([vendor_entry(), *(vendor_rule("vendor", service) for service in firsts)])
         await self.replace_rules({service: rule_by_caller(service, service + 10) for service in firsts[1:]})
 
-    async def _create_namespaces(self, names):
+    async def create_namespaces(self, names):
         await in_parallel(self.cluster.create, map(namespace, names - self._namespaces))
         self._namespaces |= names
 
@@ -174,7 +174,7 @@ class World:
         assert services >= self.services
         added = range(self.services, services)
         await self.cluster.put(objects.manifest("v1", "Node", "node-a", None))
-        await self._create_namespaces({SYSTEM, *map(namespace_of, added)})
+        await self.create_namespaces({SYSTEM, *map(namespace_of, added)})
         await in_parallel(self.cluster.create, (manifest for service in added for manifest in objects_of(service)))
         self.services = services
 

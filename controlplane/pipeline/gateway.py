@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -53,40 +53,58 @@ from controlplane.xds.resources import (
     View,
 )
 
+T = TypeVar("T")
 
-class _Host(NamedTuple):
-    """A virtual host and the clusters that it uses. Where its routes are compiled in groups, those name them."""
 
-    fragment: Fragment
+class _Encoded(NamedTuple, Generic[T]):
+    """Routes or a host, and the clusters that they use. Those of groups of groups are many, and are `in_shards`."""
+
+    content: T
     clusters: frozenset[str]
-    groups: Sequence[Sharded] = ()
+    in_shards: tuple[Sharded, ...] = ()
+
+
+def _clusters_in(parts: Sequence[_Encoded[T]]) -> tuple[frozenset[str], tuple[Sharded, ...]]:
+    in_shards = tuple([clusters for part in parts for clusters in part.in_shards])
+    return frozenset[str]().union(*[part.clusters for part in parts]), in_shards
 
 
 @query
-def _routes(db: Database, group: MatchGroup, inherits_retries: bool) -> tuple[EncodedRoutes, Sharded]:
-    """Encoded routes, and the clusters that they use."""
+def _routes(db: Database, group: MatchGroup, inherits_retries: bool) -> _Encoded[EncodedRoutes]:
     routes = [http_route(db, found) for found in group.matches]
-    return EncodedRoutes.of(routes, inherits_retries), sharded(name for route in routes for name in route.clusters())
+    clusters = frozenset(name for route in routes for name in route.clusters())
+    return _Encoded(EncodedRoutes.of(routes, inherits_retries), clusters)
 
 
 @query
-def _host(db: Database, plan: HostPlan) -> _Host:
+def _inner_routes(db: Database, group: MatchGroup, inherits_retries: bool) -> _Encoded[EncodedRoutes]:
+    parts = [_routes(db, inner, inherits_retries) for inner in group.inner]
+    clusters, _ = _clusters_in(parts)
+    return _Encoded(EncodedRoutes.joining([part.content for part in parts]), frozenset(), (sharded(clusters),))
+
+
+@query
+def _host(db: Database, plan: HostPlan) -> _Encoded[Fragment]:
     host, groups = gateway.gateway_virtual_host(db, plan)
     if not (host and groups):
-        return _Host(Fragment.of(virtual_host_bytes(host)), frozenset(host.clusters() if host else ()))
-    parts = functools.cache(lambda inherits_retries: [_routes(db, group, inherits_retries) for group in groups])
-    encoded = joined_virtual_host(host, lambda inherits: [routes for routes, _ in parts(inherits)])
-    return _Host(encoded, frozenset(), [clusters for _, clusters in parts(True)])
+        return _Encoded(Fragment.of(virtual_host_bytes(host)), frozenset(host.clusters() if host else ()))
+
+    @functools.cache
+    def parts(inherits_retries: bool) -> list[_Encoded[EncodedRoutes]]:
+        return [(_inner_routes if group.inner else _routes)(db, group, inherits_retries) for group in groups]
+
+    encoded = joined_virtual_host(host, lambda inherits: [part.content for part in parts(inherits)])
+    return _Encoded(encoded, *_clusters_in(parts(True)))
 
 
 @query
 def _part(db: Database, part: TablePart) -> tuple[list[Fragment], Sharded]:
     """The virtual hosts, and the clusters that they use. A shard's hosts are few, and are joined ahead of the table."""
     hosts = [_host(db, plan) for plan in part_hosts(db, part)]
-    encoded, own = [host.fragment for host in hosts], frozenset[str]().union(*[host.clusters for host in hosts])
+    encoded, (clusters, in_shards) = [host.content for host in hosts], _clusters_in(hosts)
     if isinstance(part, HostShard) and len(hosts) > 1:
         encoded = [Fragment.joining(encoded)]
-    return encoded, union([sharded(own), *(group for host in hosts for group in host.groups)])
+    return encoded, union([sharded(clusters), *in_shards])
 
 
 @query

@@ -60,9 +60,17 @@ class EncodedRoutes(NamedTuple):
     @classmethod
     def of(cls, routes: Sequence[model.Route], inherits_retries: bool) -> "EncodedRoutes":
         message = route_components_pb2.VirtualHost(routes=(_route(route, inherits_retries) for route in routes))
-        retrying = _retrying(routes)
-        # A host asks only whether several routes agree, so two of each are enough.
-        return cls(Fragment.of(encode(message)), tuple(dict.fromkeys(retrying)) * min(len(retrying), 2))
+        return cls(Fragment.of(encode(message)), _two_of_each(_retrying(routes)))
+
+    @classmethod
+    def joining(cls, parts: Sequence["EncodedRoutes"]) -> "EncodedRoutes":
+        retrying = [retrying for part in parts for retrying in part.retrying]
+        return cls(Fragment.joining([part.fragment for part in parts]), _two_of_each(retrying))
+
+
+def _two_of_each(retrying: Sequence[_Retrying]) -> tuple[_Retrying, ...]:
+    """A host asks only whether several routes agree."""
+    return tuple(dict.fromkeys(retrying)) * min(len(retrying), 2)
 
 
 def virtual_host_bytes(host: model.VirtualHost | None) -> bytes:

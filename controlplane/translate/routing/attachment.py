@@ -7,7 +7,7 @@ from controlplane.incremental import Database, query, shard_of
 from controlplane.translate.registry.namespaces import selects_namespace
 from controlplane.translate.routing.inputs import Attachment, precedence_index
 
-_SHARDS = 64
+_SHARDS = 256
 
 
 def _filed(routes: RouteSet) -> list[tuple[tuple[ObjectKey, int], Attachment]]:

@@ -4,13 +4,14 @@ A host has the matches of the route sets that name it, and after those the match
 Hosts and paths are both found shard by shard, so that one more route set costs the same however many there are.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 
 from controlplane.config.keys import ObjectKey
 from controlplane.config.routing.listener import GatewayListener
 from controlplane.config.routing.route_set import RouteSet
-from controlplane.incremental import Database, query, shard_of
+from controlplane.incremental import Database, Part, query, shard_of
 from controlplane.model.names import host_covers, most_specific_host, wildcard_keys
 from controlplane.model.proxy import Scope
 from controlplane.model.value import Value
@@ -87,11 +88,28 @@ def _ranked(db: Database, on: IsolatedListeners, hosts: tuple[str, ...], rank: P
 
 
 @query
-def _matches_of(db: Database, on: IsolatedListeners, hosts: tuple[str, ...]) -> list[MatchGroup]:
-    """Those of the route sets that name one of the hosts."""
+def _blocks(db: Database, on: IsolatedListeners, hosts: tuple[str, ...]) -> list[Part[PathRank]]:
     places = [(listener.parent, host) for listener in on.listeners for host in hosts]
     ranks = sorted({rank for place in places for rank in db.members(_BY_PATH_RANK, place)})
-    return [group for rank in ranks for group in _ranked(db, on, hosts, rank)]
+    return [Part(tuple(block)) for _, block in itertools.groupby(ranks, lambda rank: rank.block)]
+
+
+@query
+def _in_block(
+    db: Database, on: IsolatedListeners, hosts: tuple[str, ...], block: Part[PathRank]
+) -> tuple[MatchGroup, ...]:
+    """Only exact paths and prefixes are in shards, so none of these takes every request."""
+    inner = tuple(group for rank in block.items for group in _ranked(db, on, hosts, rank))
+    return (MatchGroup((), inner=inner),) if len(inner) > 1 else inner
+
+
+@query
+def _matches_of(db: Database, on: IsolatedListeners, hosts: tuple[str, ...]) -> list[MatchGroup]:
+    """Those of the route sets that name one of the hosts."""
+    groups = list[MatchGroup]()
+    for block in _blocks(db, on, hosts):
+        groups += _in_block(db, on, hosts, block) if block.items[1:] else _ranked(db, on, hosts, block.items[0])
+    return groups
 
 
 def _covering(host: str) -> list[str]:

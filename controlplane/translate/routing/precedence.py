@@ -15,7 +15,7 @@ from controlplane.model.route import RequestMatch
 from controlplane.translate.routing.selection import RuleMatch
 
 _PATH_KINDS = ("exact", "segments", "regex", "prefix")
-_PATH_SHARDS = 256
+_PATH_SHARDS, _SHARDS_IN_A_BLOCK = 1024, 32
 
 
 class PathRank(NamedTuple):
@@ -28,6 +28,11 @@ class PathRank(NamedTuple):
     kind: int
     shallowness: int = 0
     shard: int = 0
+
+    @property
+    def block(self) -> tuple[int, int, int]:
+        """Neighbouring shards have the same."""
+        return self.kind, self.shallowness, self.shard // _SHARDS_IN_A_BLOCK
 
 
 def path_rank(request: RequestMatch) -> PathRank:

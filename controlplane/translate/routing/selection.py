@@ -89,10 +89,19 @@ class RuleMatch(NamedTuple):
 
 
 class MatchGroup(Value, frozen=True, cache_hash=True):
-    """Matches that follow each other on a host. An edit compiles again only the groups that it changes."""
+    """Matches that follow each other on a host. An edit compiles again only the groups that it changes.
 
-    matches: tuple[RuleMatch, ...]
+    A host with thousands of them has groups of groups, so that few are joined again: one has `own` matches or `inner`
+    groups, and those have none in turn.
+    """
+
+    own: tuple[RuleMatch, ...]
     is_catch_all: bool = False
+    inner: "tuple[MatchGroup, ...]" = ()
+
+    @property
+    def matches(self) -> tuple[RuleMatch, ...]:
+        return self.own or tuple(found for group in self.inner for found in group.own)
 
 
 def match_groups(matches: Sequence[RuleMatch]) -> tuple[MatchGroup, ...]:
