@@ -121,8 +121,8 @@ def _at_the_edge(dice):
     )
 
 
-def call(dice):
-    if dice.chance(0.22):
+def call(dice, edge_share=0.22):
+    if dice.chance(edge_share):
         return _at_the_edge(dice)
     caller, scheme = dice.choice(_CALLERS), dice.one(*["http"] * 9, "tcp", "https")
     ports = {

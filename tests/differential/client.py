@@ -23,6 +23,7 @@ class Seen(NamedTuple):
     report: dict | None = None
     location: str = ""
     body: str = ""
+    grpc_status: str = ""
 
 
 def send(mesh, call, entries, dice, is_repeat):
@@ -62,4 +63,6 @@ def _ask(connection, call, authority, dice, is_repeat):
     with contextlib.closing(http.client.HTTPResponse(connection, method=call.method)) as response:
         response.begin()
         report = json.loads(response.getheader("x-report", "null"))
-        return Seen(response.status, report, response.getheader("location", ""), response.read().decode())
+        location, body = response.getheader("location", ""), response.read().decode()
+        body = body or response.getheader("grpc-message", "")
+        return Seen(response.status, report, location, body, response.getheader("grpc-status", ""))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from meshctl.output.terminal import Styler
 from meshctl.tools.trace.output import text_lines
 from meshctl.tools.trace.request import parse_request
-from meshctl.tools.trace.result import Ending
+from meshctl.tools.trace.result import Ending, Mark
 from meshctl.tools.trace.tracer import find_caller, trace
 from tests.differential import cast
 from tests.differential.client import send
@@ -18,6 +18,8 @@ FAIR_SHARE = 0.05
 # An outcome with a fair share is missed this many times running with a chance of one in a billion.
 MOST_REPEATS = math.ceil(math.log(1e-9) / math.log(1 - FAIR_SHARE))
 _REFUSALS = re.compile("RBAC: access denied|Jwt |Audiences in Jwt")
+# Envoy's own answer to a gRPC call is a 200, with one of these or else UNKNOWN for the status that it stands for.
+_GRPC_STATUSES = {400: "13", 401: "16", 403: "7", 404: "12", **dict.fromkeys((429, 502, 503, 504), "14")}
 
 
 class End(NamedTuple):
@@ -52,6 +54,9 @@ def observed_end(seen):
 
 
 def _agrees(outcome, seen):
+    status = 503 if predicted_end(outcome) == FAILED_HANDSHAKE else outcome.status
+    if seen.grpc_status == _GRPC_STATUSES.get(status, "2"):
+        seen = seen._replace(status=status)
     if predicted_end(outcome) == FAILED_HANDSHAKE:
         return observed_end(seen) in (End(None), End(503))
     if predicted_end(outcome) != observed_end(seen):
@@ -73,13 +78,14 @@ class Comparison:
             if each["kind"] == "ServiceEntry" and "/" not in each["spec"].get("addresses", "/")[0]
         }
         self._repeated = set()
-        self.sent = 0
+        self.sent, self.obeyed = 0, set()
 
     def check(self, call):
         """The outcome that came about, or else None and a report."""
         caller = find_caller(self._mesh, call.caller)
         source = cast.ELSEWHERE[0] if call.is_from_outside else ""
         found = trace(self._mesh, caller, parse_request(call.url, call.method, call.headers, call.via), source)
+        self.obeyed.update(_obeyed(found.steps))
         shares = Counter()
         for outcome in found.outcomes:
             shares[predicted_end(outcome)] += outcome.share
@@ -98,6 +104,13 @@ class Comparison:
             if not awaited or repeats == 1:
                 return agreeing[0], ""
         return None, _report(call, f"this never happened in {repeats} requests: {awaited}", found, shares)
+
+
+def _obeyed(steps):
+    """The objects behind the steps that traffic takes."""
+    for step in steps:
+        yield from (source.key for source in step.sources if step.mark is Mark.TAKEN)
+        yield from _obeyed(step.steps)
 
 
 def _report(call, problem, found, shares):

@@ -11,15 +11,16 @@ from meshctl.demo.sandbox import HUB_V4
 from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.loading import load
 from meshctl.inputs.mesh import CompiledMesh
-from tests.differential import cast
+from tests.differential import cast, gateway_api
 from tests.differential.application import any_protocol
 from tests.support.components import eventually
 from tests.support.dns import name_server
+from tests.support.gateway_api import install_crds
 from tests.support.mesh import BookMesh
 from tests.support.secure_mesh import SecureMesh
 from tests.support.workload import Workload
 
-_ISTIO_KINDS = "vs,dr,gw,se,we,sidecars,ap,pa,ra"
+_KINDS = f"vs,dr,gateways.networking.istio.io,se,we,sidecars,ap,pa,ra,{gateway_api.KINDS}"
 
 
 def _lingers(cluster):
@@ -103,18 +104,23 @@ class InCluster(_Stage, SecureMesh):
         self.add_cast(lambda pod: {"meshctl.io/proxy": pod.proxy} if pod.proxy else {})
         self.start_with((*cast.NODES, *cast.SERVICES), sotw=["shop-v2"])
 
+    def start_control_plane(self):
+        install_crds(self.api, "experimental")
+        return super().start_control_plane()
+
     def pod(self, workload):
         result = self.pod_manifest(workload)
         result["spec"]["serviceAccountName"] = workload.name
         return result
 
     def replace(self, rules):
-        self.api.kubectl("delete", _ISTIO_KINDS, "--all", "--all-namespaces", "--wait=false")
+        self.api.kubectl("delete", f"{_KINDS},referencegrants", "--all", "--all-namespaces", "--wait=false")
         self.api.kubectl("apply", "-f", "-", stdin=yaml.safe_dump_all(rules))
 
         def all_have_a_status():
-            objects = json.loads(self.api.kubectl("get", _ISTIO_KINDS, "--all-namespaces", "-o=json"))["items"]
-            return all("status" in each for each in objects)
+            objects = json.loads(self.api.kubectl("get", _KINDS, "--all-namespaces", "-o=json"))["items"]
+            # The CRD of a Gateway gives it a status, which is of no generation.
+            return all("observedGeneration" in str(each.get("status")) for each in objects)
 
         eventually(all_have_a_status, 60)
         mesh = CompiledMesh(self.network.hub.call(lambda: load(InputOptions(kubeconfig=str(self.api.kubeconfig)))))
