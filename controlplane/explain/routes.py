@@ -267,7 +267,7 @@ def _egress_of_table(db: Database, proxy: Proxy, table: str, host: str, port: in
             ports = [listener.port] if listener.is_proxy else shared_ports(db, scope, listener)
             tables = [table_name(listener, number) for number in ports]
             if not other_ports and (service := service_at(db, scope, host)):
-                tables += (own_table(egress, service, *own) for own in egress.ports(service))
+                tables += (own_table(db, egress, service, *own) for own in egress.ports(service))
             if proxy.role == "node" or table in tables or table.partition("|")[0] in tables:
                 return egress
     return None

@@ -139,5 +139,10 @@ def mesh_outbound_policy(db: Database) -> OutboundPolicy:
 
 
 @query
+def matches_cluster_ips(db: Database) -> bool:
+    return mesh_config(db).matches_cluster_ips
+
+
+@query
 def trust_domains(db: Database) -> tuple[str, ...]:
     return mesh_config(db).trust_domains

@@ -109,3 +109,16 @@ def test_spans_reach_an_opentelemetry_collector(mesh, client, protocol):
             return True
 
         eventually(has_every_hop)
+
+
+def test_matching_by_cluster_ip_ignores_the_host_header(mesh, client):
+    def pod_answering(call):
+        host, address = call
+        return client.get(f"http://{host}:9080/", via=address).pod
+
+    rules = virtual_service("reviews", route("reviews", "v2"))
+    calls = [("ratings", "reviews"), ("reviews", "ratings"), ("reviews", "reviews-v3"), ("reviews", "reviews")]
+    mesh.apply(rules, mesh_settings(serviceMatching="CLUSTER_IP"))
+    settles(pod_answering, dict(zip(calls, ["reviews-v2", "ratings-v1", "reviews-v3", "reviews-v2"], strict=True)))
+    mesh.apply(rules)
+    settles(pod_answering, dict(zip(calls, ["ratings-v1", "reviews-v2", "reviews-v2", "reviews-v2"], strict=True)))

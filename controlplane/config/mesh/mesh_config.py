@@ -78,6 +78,7 @@ class MeshConfig(Value, frozen=True):
     naming: Naming = Naming()
     outbound_policy: OutboundPolicy = OutboundPolicy()
     outbound_discovery: OutboundDiscovery = "ALL"
+    matches_cluster_ips: bool = False
     retries: Retries = Retries()
     handshake: Handshake = Handshake()
     trust_domains: tuple[str, ...] = (TRUST_DOMAIN,)
@@ -138,6 +139,7 @@ class MeshSpec(TelemetrySettingsSpec, frozen=True):
     default_destination_rule_export_to: Annotated[scalars.ExportTo, _KEPT] = ()
     outbound_traffic_policy: Annotated[_OutboundPolicy, _KEPT] = _OutboundPolicy()
     outbound_discovery: OutboundDiscovery = "ALL"
+    service_matching: Literal["HOST", "CLUSTER_IP"] = "HOST"
     path_normalization: _PathNormalization = _PathNormalization()
     default_http_retry_policy: RetriesSpec | None = None
     mesh_mtls: Annotated[MeshTlsSpec, schema.IfBroken(ONLY_TLS_1_3)] = field(name="meshMTLS", default=MeshTlsSpec())
@@ -252,6 +254,7 @@ def parse(_: Meta, raw: dict[str, Any], report: Report) -> MeshConfig | None:
         retries=retries(spec.default_http_retry_policy, report) if spec.default_http_retry_policy else Retries(),
         handshake=mesh_handshake(spec.mesh_mtls, report),
         outbound_discovery=spec.outbound_discovery,
+        matches_cluster_ips=spec.service_matching == "CLUSTER_IP",
         trust_domains=tuple(dict.fromkeys((spec.trust_domain, *spec.trust_domain_aliases))),
         discovery=selected,
         haproxy=address_pool(data.haproxy, report),

@@ -23,6 +23,7 @@ from controlplane.translate.registry.services import (
 )
 from controlplane.translate.routing.inputs import http_rules, route_set_at
 from controlplane.translate.routing.mesh import route_set_hosts, route_set_namespaces, route_sets_for, route_sets_in
+from controlplane.translate.tables import matches_cluster_ips
 
 
 class EgressScope(Value, frozen=True, cache_hash=True):
@@ -55,9 +56,11 @@ class EgressScope(Value, frozen=True, cache_hash=True):
         """Whether clients connect to the listener's address, and not to each Service's."""
         return bool(self.listener.bind) or self.listener.has_socket or self.listener.is_proxy
 
-    def is_routed_by_host(self, service: Service, port: ServicePort, protocol: Protocol) -> bool:
+    def is_routed_by_host(self, db: Database, service: Service, port: ServicePort, protocol: Protocol) -> bool:
         """Whether the port's requests go by the route table that all Services share, and not by one of its own."""
         if port.number in PROXY_OWN and not self.listener.is_proxy:
+            return False
+        if service.addresses and not (service.is_entry or self.is_bound) and matches_cluster_ips(db):
             return False
         has_no_address = self.is_bound or not (service.on_port(port.number).addresses or clients_pick_endpoint(service))
         return protocol.is_http or (protocol is Protocol.DETECTED and has_no_address)

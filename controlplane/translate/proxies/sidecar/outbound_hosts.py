@@ -67,7 +67,7 @@ def shared_ports_of(db: Database, egress: EgressScope, host: str) -> list[int]:
     if service is None:
         return []
     ports = egress.ports(service)
-    return [port.number for port, protocol in ports if egress.is_routed_by_host(service, port, protocol)]
+    return [port.number for port, protocol in ports if egress.is_routed_by_host(db, service, port, protocol)]
 
 
 @query

@@ -74,9 +74,9 @@ class PortClaim(Value, frozen=True):
     awaits_client: bool = False
 
 
-def own_table(egress: EgressScope, service: Service, port: ServicePort, protocol: Protocol) -> str:
+def own_table(db: Database, egress: EgressScope, service: Service, port: ServicePort, protocol: Protocol) -> str:
     """The name of the route table that only this port's own listeners use, if they need one."""
-    has_none = protocol.is_opaque or service.external_name or egress.is_routed_by_host(service, port, protocol)
+    has_none = protocol.is_opaque or service.external_name or egress.is_routed_by_host(db, service, port, protocol)
     return "" if has_none else f"{service.host}:{port.number}"
 
 
@@ -124,9 +124,9 @@ def service_claims(db: Database, egress: EgressScope, host: str) -> tuple[PortCl
         return ()
     claims, rank = [], _ClaimRank(service.is_entry, service.is_headless, service.meta)
     for port, protocol in egress.ports(service):
-        if protocol.is_http and egress.is_routed_by_host(service, port, protocol):
+        if protocol.is_http and egress.is_routed_by_host(db, service, port, protocol):
             continue
-        table = own_table(egress, service, port, protocol)
+        table = own_table(db, egress, service, port, protocol)
         awaits = protocol is Protocol.DETECTED and expects_http(db, egress, service, port)
         by_sharing: dict[bool, tuple[ConnectionRoute, ...]] = {}
         for address, number in _sockets(db, egress, service, port):

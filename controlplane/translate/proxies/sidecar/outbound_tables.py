@@ -70,7 +70,7 @@ def own_table_names(db: Database, egress: EgressScope, host: str) -> dict[int, s
     """By port, the tables that only the host's own listeners use."""
     if not (service := service_at(db, egress.scope, host)):
         return {}
-    names = {port.number: own_table(egress, service, port, protocol) for port, protocol in egress.ports(service)}
+    names = {port.number: own_table(db, egress, service, port, protocol) for port, protocol in egress.ports(service)}
     return {port: name for port, name in names.items() if name}
 
 
