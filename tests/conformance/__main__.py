@@ -12,20 +12,21 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.installation import install, system
+from tests.cluster.installation import install, meshctl, system
 from tests.conformance.load_balancer import load_balancer
 from tests.conformance.programs import build_programs, write_backend_images
-from tests.conformance.suite import print_report, report_flags, run_suite
+from tests.conformance.suite import SETTING, print_report, report_flags, run_suite
 from tests.support import ROOT
 from tests.support.gateway_api import install_crds
 from tests.support.node import require_node, running_node
-from tests.support.node_build import build_meshctl_image
+from tests.support.node_build import MESHCTL, build_meshctl_image
 
 OUTPUT = ROOT / "dist/conformance"
 REPORT = OUTPUT / "report.yaml"
 
 
 def main():
+    sys.stdout.reconfigure(line_buffering=True)
     parser = argparse.ArgumentParser(
         prog="make conformance ARGS=",
         description=__doc__,
@@ -47,7 +48,7 @@ def main():
 
     with tempfile.TemporaryDirectory(prefix="conformance-") as folder, cluster(Path(folder)) as node:
         passed = run(node, arguments.tests, flags)
-        while arguments.keep and (line := ask_for_tests(node)):
+        while arguments.keep and (line := ask_for_tests()):
             load_checkout(node, Path(folder))
             arguments_again, flags = parser.parse_known_intermixed_args(shlex.split(line))
             passed = run(node, arguments_again.tests, flags)
@@ -59,10 +60,10 @@ def main():
 @contextlib.contextmanager
 def cluster(folder):
     require_node()
-    print("Building the suite and the images", flush=True)
+    print("Building the suite and the images")
     build_programs()
     images = [build_meshctl_image(folder), *write_backend_images(folder)]
-    print("Starting the cluster", flush=True)
+    print("Starting the cluster")
     state = folder / "cluster"
     state.mkdir()
     try:
@@ -70,7 +71,8 @@ def cluster(folder):
         with running_node(state, images, nodes=2) as node, load_balancer(node):
             # Only this channel has the field `retry`.
             install_crds(node, "experimental")
-            install(node)
+            meshctl(node, "install", f"--image={MESHCTL}", f"--set=meshConfig.{SETTING}")
+            print(f"To look: nsenter --target={node.namespace.thread_id} --net kubectl --kubeconfig={node.kubeconfig}")
             yield node
     finally:
         shutil.copytree(state / "log", OUTPUT / "cluster", dirs_exist_ok=True)
@@ -83,9 +85,8 @@ def run(node, tests, flags):
     return passed
 
 
-def ask_for_tests(node):
-    print(f"To look: nsenter --target={node.namespace.thread_id} --net kubectl --kubeconfig={node.kubeconfig}")
-    print("Name the tests to run next, or end the input to remove the cluster.", flush=True)
+def ask_for_tests():
+    print("Name the tests to run next, or end the input to remove the cluster.")
     return sys.stdin.readline()
 
 

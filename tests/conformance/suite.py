@@ -10,10 +10,14 @@ from tests.conformance.load_balancer import UNUSABLE_ADDRESS, USABLE_ADDRESS
 from tests.conformance.programs import SUITE
 
 PROFILES = ["GATEWAY-HTTP", "GATEWAY-GRPC", "GATEWAY-TLS", "GATEWAY-TCP", "GATEWAY-UDP", "MESH-HTTP", "MESH-GRPC"]
+# The only one that is not the default. MeshClusterIPMatching needs it, and the report names it as its mode.
+SETTING = "serviceMatching=CLUSTER_IP"
 FLAGS = [
     "--gateway-class=meshctl",
     f"--usable-address={USABLE_ADDRESS}",
     f"--unusable-address={UNUSABLE_ADDRESS}",
+    # A test waits for every Gateway in its namespace, so those that run together hold each other up.
+    "--disable-parallel-tests",
     # They go with the cluster.
     "--cleanup-base-resources=false",
     # Unlike plain -test.v, this prints each result when its test ends.
@@ -27,7 +31,7 @@ def report_flags(report):
     # The suite insists on these two.
     implementation |= {"url": "unpublished", "contact": "unpublished"}
     flags = [f"--{name}={value}" for name, value in implementation.items()]
-    return [*flags, f"--conformance-profiles={','.join(PROFILES)}", f"--report-output={report}"]
+    return [*flags, f"--mode={SETTING}", f"--conformance-profiles={','.join(PROFILES)}", f"--report-output={report}"]
 
 
 def run_suite(node, log, tests, flags):
@@ -40,12 +44,12 @@ def run_suite(node, log, tests, flags):
             for line in process.stdout:
                 output.write(line.lstrip("\x16"))
                 if result := RESULT.search(line):
-                    print(*result.groups(), sep="", flush=True)
+                    print(*result.groups(), sep="")
                     passed += result[1].startswith("PASS")
             process.wait()
         finally:
             process.kill()
-    print(f"{passed} passed{', and the suite failed' if process.returncode else ''}. Its log is {log}", flush=True)
+    print(f"{passed} passed{', and the suite failed' if process.returncode else ''}. Its log is {log}")
     return passed > 0 and process.returncode == 0
 
 
