@@ -77,6 +77,12 @@ class KubeCluster:
                     raise
         return None
 
+    def has_path(self, path: str, what: str) -> bool:
+        with self._explained(f"read {what}"), _unless_missing():
+            self._client.send("GET", path)
+            return True
+        return False
+
     def items(self, path: str, what: str, **query: str) -> list[Object]:
         listed: list[Object] = self.get(f"{path}?{urlencode(query)}", what)["items"]
         return listed

@@ -7,7 +7,17 @@ from typing import Annotated, Any
 
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.istio.annotations import check_annotations
-from controlplane.config.keys import CONFIG_MAP, ENDPOINT_SLICE, ENDPOINTS, MESHCTL, SECRET, SERVICE, ObjectKey
+from controlplane.config.keys import (
+    CONFIG_MAP,
+    ENDPOINT_SLICE,
+    ENDPOINTS,
+    GATEWAY_API,
+    INGRESS,
+    MESHCTL,
+    SECRET,
+    SERVICE,
+    ObjectKey,
+)
 from controlplane.config.kinds import KINDS, Kind, Parsed, kind_written, kinds_named
 from controlplane.config.kubernetes.config_map import ConfigMap
 from controlplane.config.kubernetes.pod import Pod
@@ -127,7 +137,10 @@ def parse(raw: object, unnamed: ObjectKey) -> Parsed:
         if parsed.key != unnamed:
             _check_envelope(raw, parsed.value, report := Report(parsed.key))
         return parsed._replace(diagnostics=(*parsed.diagnostics, *report.diagnostics))
-    if kind and (is_istio or "." not in group or group in (kind.group, MESHCTL)):
+    is_gateway_api = bool(likely_field(group, [GATEWAY_API], SLIP)) or group == INGRESS.group
+    if is_gateway_api:  # Both APIs have a Gateway.
+        kind = next((own for own in kinds_named(header.kind) if own.group == GATEWAY_API), kind)
+    if kind and (is_istio or is_gateway_api or "." not in group or group in (kind.group, MESHCTL)):
         expected = f"{kind.group}/{kind.versions[0]}".lstrip("/")
         message = f"{header.api_version!r:.80} has no {kind.name}; {_LEFT_OUT}"
         report.add(Code.INVALID_OBJECT, ("apiVersion",), message, f"use {expected}")
@@ -143,6 +156,10 @@ def parse(raw: object, unnamed: ObjectKey) -> Parsed:
     elif likely := likely_field(header.kind, (known.name for known in KINDS if known.group == group), SLIP):
         message = f"{header.api_version!r:.80} has no {header.kind!r:.80}; {_LEFT_OUT}"
         report.add(Code.INVALID_OBJECT, ("kind",), message, f"did you mean {likely}?")
+    elif group == GATEWAY_API:
+        message = f"meshctl does not support the kind {header.kind!r:.80}; the object has no effect"
+        likely = likely_field(header.kind, (known.name for known in KINDS if known.group == group))
+        report.add(Code.UNSUPPORTED_KIND, ("kind",), message, f"did you mean {likely}?" if likely else "remove it")
     else:
         for_workloads = "with --config, a Pod that has status.podIP stands for each workload"
         hint = for_workloads if group == "apps" else "it does no harm, and can be left out of these files"

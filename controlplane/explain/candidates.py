@@ -10,14 +10,15 @@ from controlplane.config.diagnostics import FieldRef
 from controlplane.config.keys import ObjectKey
 from controlplane.config.meta import Meta
 from controlplane.config.routing.listener import GatewayListener
-from controlplane.config.routing.route_set import RouteSet
+from controlplane.config.routing.route_set import ParentRef, RouteSet
+from controlplane.explain.gateway_api import served_gateways
 from controlplane.incremental import Database
 from controlplane.model.names import host_covers
 from controlplane.model.proxy import Proxy
 from controlplane.model.route import RequestMatch
 from controlplane.translate.checks.gatewayapi.routes import refusal
 from controlplane.translate.frontends.gatewayapi.classes import gateway_behind, is_our_parent
-from controlplane.translate.proxies.gateway import gateway_key_of
+from controlplane.translate.registry.workloads import pod_of
 from controlplane.translate.routing.attachment import allows, attaches
 from controlplane.translate.routing.inputs import listeners_for, route_index, route_set_at
 from controlplane.translate.routing.listeners import SniClaim
@@ -76,11 +77,16 @@ def _covering(routes: RouteSet, name: str) -> str | None:
     return max((host for host in routes.hosts if host_covers(host, name)), key=specificity, default=None)
 
 
-def _exclusion(
-    db: Database, routes: RouteSet, every: Sequence[GatewayListener], chosen: GatewayListener, name: str
-) -> Exclusion | None:
+def _refusals(db: Database, routes: RouteSet, refs: Iterable[ParentRef]) -> Iterator[Exclusion]:
+    key = routes.meta.key
+    for ref in refs:
+        if (route := db.get(ROUTES[key.group_kind], key)) and (fault := refusal(db, route, ref)):
+            yield Exclusion(fault.diagnostic.message, FieldRef(key, ref.path))
+
+
+def _exclusion(db: Database, proxy: Proxy, routes: RouteSet, chosen: GatewayListener, name: str) -> Exclusion | None:
     """For a route that is not attached to the `chosen` listener. None if it is plainly meant for somewhere else."""
-    key, gateways = routes.meta.key, {gateway_behind(db, listener.parent) for listener in every} - {None}
+    key, gateways = routes.meta.key, served_gateways(db, proxy)
     refs = [ref for ref in routes.parent_refs if gateway_behind(db, ref.parent) in gateways]
     if not refs:
         unknown = [ref for ref in routes.parent_refs if not ref.host and is_our_parent(db, ref.parent) is None]
@@ -90,11 +96,11 @@ def _exclusion(
             return None
         return Exclusion("none of its parents is this gateway", FieldRef(key, ("spec", "parentRefs")))
     source = FieldRef(key, refs[0].path)
-    for ref in refs:
-        if (route := db.get(ROUTES[key.group_kind], key)) and (fault := refusal(db, route, ref)):
-            return Exclusion(fault.diagnostic.message, FieldRef(key, ref.path))
+    if refused := next(_refusals(db, routes, refs), None):
+        return refused
     if not chosen.is_isolated:
         return Exclusion(f"{chosen.meta.key} has the host on this port", source)
+    every = listeners_for(db, proxy.namespace, pod_of(db, proxy).labels)
     beside = (own for own in every if own.port == chosen.port and host_covers(own.hosts[0].pattern, name))
     if wider := next((own for own in beside if own.is_isolated and attaches(db, own, routes)), None):
         return Exclusion(f"it is attached to the listener {wider.name}, and {chosen.name} has this host", source)
@@ -108,14 +114,12 @@ def _for_name(
     db: Database, proxy: Proxy, chosen: Sequence[GatewayListener], name: str
 ) -> Iterator[tuple[RouteSet, str, Exclusion | None]]:
     """The routes for a name, each with its host, and why it is on none of the `chosen` listeners."""
-    workload = gateway_key_of(db, proxy).workload
-    every = listeners_for(db, workload.namespace, workload.labels)
     for routes in sorted(_WITH_PARENTS.find(db, None), key=lambda routes: routes.meta):
         if (host := _covering(routes, name)) is None:
             continue
         if on := next((own for own in chosen if own.is_isolated and attaches(db, own, routes)), None):
             yield routes, max(host, on.hosts[0].pattern, key=specificity), None
-        elif exclusion := _exclusion(db, routes, every, chosen[0], name):
+        elif exclusion := _exclusion(db, proxy, routes, chosen[0], name):
             yield routes, host, exclusion
 
 
@@ -125,7 +129,7 @@ def on_gateway(
     """For a request for `name` on the `chosen` listeners. Another API's `host_owner` may have taken that from them."""
     found: list[Candidate] = []
     for routes, host, exclusion in _for_name(db, proxy, chosen, name):
-        taken = Exclusion(f"{host_owner} has the host", FieldRef(routes.meta.key, routes.host_fields[0]))
+        taken = Exclusion(f"{host_owner} has the host", FieldRef(routes.meta.key))
         found += _candidates(routes, host, exclusion or (taken if host_owner else None))
     return found
 
@@ -144,6 +148,15 @@ def for_connection(db: Database, proxy: Proxy, claim: SniClaim, name: str) -> It
             is_wider = listener.routes_by_sni and host != claim.name
             why = "has a more specific host name" if is_wider else _by_age(winner.meta, routes.meta)
             yield Exclusion(f"{winner.meta.key} {why}", FieldRef(key))
+
+
+def refused_routes(db: Database, proxy: Proxy) -> Iterator[Exclusion]:
+    """Those that name one of a proxy's Gateways or their ListenerSets, and are not accepted there."""
+    gateways = served_gateways(db, proxy)
+    for routes in sorted(_WITH_PARENTS.find(db, None), key=lambda routes: routes.meta):
+        yield from _refusals(
+            db, routes, [ref for ref in routes.parent_refs if gateway_behind(db, ref.parent) in gateways]
+        )
 
 
 def _by_age(winner: Meta, loser: Meta) -> str:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from controlplane.config.diagnostics import Diagnostic, FieldRef
 from controlplane.config.keys import GATEWAY_API, ObjectKey
 from controlplane.config.kubernetes.service import Service
+from controlplane.explain.candidates import refused_routes
 from controlplane.explain.routes import Caller, EffectiveRoute
 from controlplane.incremental import Database
 from controlplane.model.proxy import Proxy
@@ -89,6 +90,8 @@ def _overruled(loser: Loser, why: str = "") -> Overruled:
         LossReason.PORT_TAKEN: f"port {port}",
         LossReason.SNI_TAKEN: f"{loser.name}:{port}",
     }
+    if loser.reason is LossReason.NOT_EXPORTED and source.key.group == GATEWAY_API:
+        why = _WHY[LossReason.OTHER_NAMESPACE]
     if loser.reason is LossReason.NOT_SELECTED:
         source = source.at("spec", "workloadSelector")
     return Overruled(names.get(loser.reason, source.key.kind), (why or _WHY[loser.reason]).format(loser.winner), source)
@@ -124,9 +127,10 @@ def overruled_for_host(
 
 
 def overruled_listeners(db: Database, proxy: Proxy) -> list[Overruled]:
-    """A gateway's listeners and rules that have lost a port or an SNI."""
+    """A gateway's listeners and rules that have lost a port or an SNI, and the routes that it does not accept."""
     losers = merged_listeners(db, gateway_key_of(db, proxy).workload).losers
-    return [_overruled(loser) for loser in losers if loser.reason in _WHY]
+    refused = (Overruled(source.key.kind, why, source) for why, source in refused_routes(db, proxy))
+    return [*(_overruled(loser) for loser in losers if loser.reason in _WHY), *refused]
 
 
 def why_not_applied(loser: Loser, proxy: Proxy, namespace: str) -> tuple[str, FieldRef]:

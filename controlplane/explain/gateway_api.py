@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from controlplane.config.diagnostics import Diagnostic
 from controlplane.config.gatewayapi.gateway import CONTROLLER
 from controlplane.config.istio.policy_target import GATEWAY_NAME_LABEL
-from controlplane.config.keys import GATEWAY_CLASS, KUBERNETES_GATEWAY, ObjectKey
+from controlplane.config.keys import GATEWAY_API, GATEWAY_CLASS, KUBERNETES_GATEWAY, ObjectKey
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.routing.listener import GatewayListener, Traffic
 from controlplane.incremental import Database
@@ -15,7 +15,7 @@ from controlplane.translate.checks.gatewayapi.proxies import reachability
 from controlplane.translate.frontends.gatewayapi.classes import is_our_class, our_gateway, our_gateways
 from controlplane.translate.frontends.gatewayapi.infrastructure import Settled, settled_infrastructure
 from controlplane.translate.frontends.gatewayapi.listeners import gateway_listeners, settled_listeners
-from controlplane.translate.frontends.gatewayapi.proxies import gateways_served_by
+from controlplane.translate.frontends.gatewayapi.proxies import gateways_served_by, workloads_of
 from controlplane.translate.registry.workloads import pod_of
 from controlplane.translate.routing.inputs import listeners_for
 from controlplane.translate.tables import BY_KIND, GATEWAY_CLASSES, KUBERNETES_GATEWAYS
@@ -33,6 +33,13 @@ def managing_gateway(db: Database, pod: Pod) -> ObjectKey | None:
     """The Gateway that the pod is an own proxy of."""
     key = KUBERNETES_GATEWAY.key(pod.key.namespace, dict(pod.labels).get(GATEWAY_NAME_LABEL, ""))
     return key if (gateway := our_gateway(db, key)) and not gateway.service_hosts else None
+
+
+def planned_proxy(db: Database, key: ObjectKey) -> Proxy | None:
+    """One like those that will serve a Gateway of ours. None if it binds only to Services that do not exist."""
+    for workload in workloads_of(db, gateway) if (gateway := our_gateway(db, key)) else ():
+        return Proxy("", key.namespace, (), is_gateway=True, labels=workload.labels, is_authenticated=True)
+    return None
 
 
 def served_gateways(db: Database, proxy: Proxy) -> list[ObjectKey]:
@@ -68,6 +75,10 @@ def refused_listeners(db: Database, proxy: Proxy) -> list[tuple[GatewayListener,
     return [(own.routing, (own.refusal or own.unresolved[0]).diagnostic) for own in settled if not own.is_open]
 
 
+def controller_of(db: Database, gateway_class: ObjectKey) -> str:
+    return found.controller if (found := db.get(GATEWAY_CLASSES, gateway_class)) else ""
+
+
 def missing_class(db: Database, key: ObjectKey) -> str:
     """Names the class that would say whose a Gateway is, if that does not exist."""
     if (gateway := db.get(KUBERNETES_GATEWAYS, key)) is None or is_our_class(db, gateway.class_name):
@@ -87,5 +98,5 @@ def why_not_ours(db: Database, key: ObjectKey) -> str:
 
 def problems(db: Database, key: ObjectKey) -> tuple[Diagnostic, ...]:
     """What the parser found in an object of the Gateway API, if that is ours."""
-    row = db.get(BY_KIND[key.group_kind], key) if has_checks(key) else None
+    row = db.get(BY_KIND[key.group_kind], key) if key.group == GATEWAY_API and has_checks(key) else None
     return tuple(found for found in getattr(row, "problems", ()) if found in findings(db, key))

@@ -184,6 +184,12 @@ def _of_gateway(db: Database, gateway: gateways.GatewayKey) -> Iterator[Effectiv
             yield EffectiveRoute("*", listener.port, action, rule.source, is_udp=True)
 
 
+def udp_backends(db: Database, proxy: Proxy) -> dict[int, list[tuple[str, int]]]:
+    """The clusters and weights of a gateway's UDP ports."""
+    claims = merged_listeners(db, gateways.gateway_key_of(db, proxy).workload).udp
+    return {listener.port: list(_shares_of(rule)) for _, listener, rule in claims if rule}
+
+
 def _shares_of(rule: ConnectionRule) -> Iterator[tuple[str, int]]:
     """A UDP port has one cluster. Its backends are named here as if each had its own."""
     for to in (to for to in rule.destinations if to.weight):
@@ -304,7 +310,7 @@ def _candidates_in(
     listeners = [claim.listener for claim in table.claims]
     pattern = most_specific_host(name, {own.hosts[0].pattern for own in listeners if own.is_isolated})
     chosen = [own for own in listeners if own.is_isolated and own.hosts[0].pattern == pattern]
-    return candidates.on_gateway(db, proxy, chosen or listeners, name, plan and _owner_of(db, plan))
+    return candidates.on_gateway(db, proxy, chosen or listeners, name, _owner_of(db, plan) if plan else None)
 
 
 def explain_gateway_host(

@@ -240,13 +240,18 @@ def subset_named(db: Database, scope: Scope, service: Service, name: str) -> Sub
     return routing.subsets_of(routing.backend_policies(db, scope, service)).get(name)
 
 
+def backend_tls_source(db: Database, host: str, port: int) -> FieldRef | None:
+    """Where the TLS is written that Gateways of the Gateway API originate to a port."""
+    by_port = policies_by_port(db, host)
+    return FieldRef(key, ("spec", "validation")) if (key := by_port.get(port, by_port.get(0))) else None
+
+
 def policy_source(
     db: Database, scope: Scope, service: Service, port: int, subset: str, section: str
 ) -> FieldRef | None:
     """Where the value in force of one of the `SECTIONS` is written. None is the default."""
     if section == "tls" and tls_subset() in subset:
-        by_port = policies_by_port(db, service.host)
-        return FieldRef(key, ("spec", "validation")) if (key := by_port.get(port, by_port.get(0))) else None
+        return backend_tls_source(db, service.host, port)
     own = subset_named(db, scope, service, subset)
     levels = (routing.shared_policy(routing.backend_policies(db, scope, service)), own.policy if own else None)
     in_force = getattr(routing.port_policy(port, *levels), section)

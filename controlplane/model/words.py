@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from controlplane.model.access_rule import AccessRule, AllOf, Condition
+from controlplane.model.names import ANY_ENDPOINT, INVALID_BACKEND, OVER_HTTP2, tls_subset
 from controlplane.model.route import ANY_PATH, RequestMatch, Retries, TextMatch
 
 ANY_REQUEST = "any request"
@@ -85,11 +86,24 @@ def short_host(host: str) -> str:
     return host.partition(".svc.")[0]
 
 
+def replacement(pattern: str, text: str) -> str:
+    return f"{'the whole path' if pattern == '^.*$' else pattern} to {text}"
+
+
+def subset(name: str) -> str:
+    """One that no user can name stands for a way of calling the same endpoints."""
+    if not name.startswith(ANY_ENDPOINT):
+        return name
+    protocols, _, certificate = name.partition("/")
+    used = [word for mark, word in ((OVER_HTTP2, "HTTP/2"), (tls_subset(), "TLS")) if mark in protocols]
+    return f"over {' and '.join(used)}" * bool(used) + f" as {certificate}" * bool(certificate)
+
+
 def cluster(name: str) -> str:
     if not name.startswith("outbound|"):
-        return name
-    _, port, subset, host = name.split("|")
-    return f"{short_host(host)}:{port}" + (f" {subset}" if subset not in ("", "*") else "")
+        return "an invalid backend" if name == INVALID_BACKEND else name
+    _, port, own, host = name.split("|")
+    return f"{short_host(host)}:{port} {subset(own)}".rstrip()
 
 
 def percentages(weights: Sequence[tuple[str, int]]) -> str:

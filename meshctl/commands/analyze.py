@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     if args.all_namespaces and not args.paths:
         args.namespace = None
     # Two workloads of one name are most often a base and its overlay, and a rule may be meant for either.
-    options = flags.input_options(args)._replace(keeps_namesakes=True)
+    options = flags.input_options(args)._replace(keeps_namesakes=True, replaces_istio=True)
     inputs, unwatched = load(options, [kind for kind in (*KINDS, SERVICE_ACCOUNTS) if kind.group_kind != NODE]), {}
     if not options.paths:
         unwatched = read_unwatched(KubeCluster(options.kubeconfig, options.context), inputs.cluster, inputs.namespace)

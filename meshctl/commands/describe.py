@@ -14,7 +14,9 @@ from meshctl.workloads import kind_named
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(respell=_as_pod_or_service)
-    parser.epilog = "KIND/NAME works too, and so does a workload's kind, as in `sts/db` or `deploy reviews`."
+    parser.epilog = (
+        "KIND/NAME works too, and so does a workload's kind, as in `sts/db`, `deploy reviews` or `gateway edge`."
+    )
     kinds = parser.add_subparsers(title="what to describe", metavar="KIND", required=True)
     for kind, aliases, summary in (
         ("pod", ["pods", "po"], "what reaches a workload, who may call it, and what it may call"),

@@ -16,7 +16,11 @@ STATUSES = ("HEALTHY", "UNHEALTHY", "DRAINING", "TIMEOUT", "DEGRADED", "UNKNOWN"
 FILTERS: dict[str, dict[str, Any]] = {
     "port": {"type": port_number, "help": "only this port"},
     "address": {"help": "only this IP address"},
-    "type": {"type": str.upper, "choices": ("HTTP", "TCP", "HTTP+TCP", "UNKNOWN"), "help": "only such listeners"},
+    "type": {
+        "type": str.upper,
+        "choices": ("HTTP", "TCP", "HTTP+TCP", "UDP", "UNKNOWN"),
+        "help": "only such listeners",
+    },
     "name": {"help": "only the route table of this name"},
     "fqdn": {"metavar": "TEXT", "help": "only clusters whose name contains this"},
     "subset": {"metavar": "TEXT", "help": "only clusters whose subset contains this"},

@@ -90,6 +90,8 @@ def read_cluster(
     """
 
     def read(kind: Kind) -> tuple[list[Object] | None, frozenset[str] | None]:
+        if kind.is_often_absent and not is_served[kind.group].result():
+            return None, None
         try:
             return list_kind(cluster, kind, mesh_namespace if kind.only_own_namespace else ""), None
         except ForbiddenError:
@@ -110,13 +112,16 @@ def read_cluster(
         for kind, (items, limit) in zip(these, pool.map(read, these), strict=True):
             if limit is not None:
                 listing.limits[kind.group_kind] = limit
-            if items is None and kind.parse:
+            if items is None and kind.parse and not kind.is_often_absent:
                 not_installed.append(kind.name)
             for item in items or ():
                 parsed = parse_as(kind, item)
                 listing.objects[parsed.key], listing.raw[parsed.key] = parsed, item
 
     with ThreadPoolExecutor(_CONNECTIONS) as pool:
+        is_served = {
+            group: pool.submit(_serves, cluster, group) for group in {own.group for own in kinds if own.is_often_absent}
+        }
         add([kind for kind in kinds if not kind.is_needed_for])
         known = [*others, *listing.raw.items()]
         add([kind for kind in kinds if kind.is_needed_for and any(starmap(kind.is_needed_for, known))])
@@ -129,6 +134,14 @@ def read_cluster(
     if not_installed:
         listing.notes.append(f"the cluster has no CRD for {', '.join(not_installed)}; meshctl install adds them")
     return listing
+
+
+def _serves(cluster: KubeCluster, group: str) -> bool:
+    """Spares a request for each kind and version. Without the right to list, those could not even tell."""
+    try:
+        return cluster.has_path(f"/apis/{group}", f"the API group {group}")
+    except ForbiddenError:
+        return True
 
 
 def read_workloads(cluster: KubeCluster, api_versions: Mapping[ObjectKey, str]) -> dict[ObjectKey, Object | None]:

@@ -2,14 +2,15 @@
 
 import functools
 
-from controlplane.config.keys import POD, SECRET, SERVICE, GroupKind, ObjectKey
+from controlplane.config.keys import GATEWAY_API, NAMESPACE, POD, SECRET, SERVICE, GroupKind, ObjectKey
 from controlplane.config.kinds import KINDS, kind_of
+from controlplane.config.kubernetes.config_map import ConfigMap
 from controlplane.config.kubernetes.pod import ISTIOD, ISTIOD_LABEL, Pod
 from meshctl.inputs.cluster import Listing
 from meshctl.inputs.files import Files
 from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.objects import FileObjects, is_encrypted, written_key
-from meshctl.inputs.raw import group_and_kind, text_at
+from meshctl.inputs.raw import fields_in, group_and_kind, map_at, text_at
 
 _API_SERVER = SERVICE.key("default", "kubernetes")
 _Makers = dict[tuple[str, str], ObjectKey]  # By namespace and name.
@@ -24,7 +25,7 @@ class InputCoverage:
     def why_unknown(self, key: ObjectKey) -> str | None:
         """Why the object may exist without being in the input, to follow "because"."""
         if key == ISTIOD:
-            return "it is Istio that enforces policies on pods with its proxy" if self._has_istiod else None
+            return "it is Istio that enforces policies on pods with its proxy" if self.has_istiod else None
         if reason := self._why_pending(key):
             return reason
         if self._options.uses_cluster:
@@ -32,7 +33,7 @@ class InputCoverage:
         return None if self._options.is_complete else self._why_not_in_files(key)
 
     @functools.cached_property
-    def _has_istiod(self) -> bool:
+    def has_istiod(self) -> bool:
         """Where istiod runs, nothing in the input shows what it sends to its own proxies."""
         values = (parsed.value for parsed in (*self._cluster.objects.values(), *self._written.objects.values()))
         return any(isinstance(pod, Pod) and ISTIOD_LABEL in pod.labels and not pod.has_finished for pod in values)
@@ -48,6 +49,8 @@ class InputCoverage:
         """Files that hold one object of a kind in a namespace are taken to hold all of them."""
         if key == _API_SERVER:
             return "a cluster makes it"
+        if key.is_a(NAMESPACE) and key.name:
+            return None if key in self._written.objects else f"the files hold no {key}"
         namespace = key.namespace or self._options.mesh_namespace
         is_with_application = namespace in self._applications and not kind_of(key).is_kept_apart
         if is_with_application or (key.group_kind, namespace) in self._held:
@@ -55,8 +58,13 @@ class InputCoverage:
         return f"the files hold no {'workload' if key.is_a(POD) else key.kind} in {namespace}"
 
     def _valid_keys(self) -> list[ObjectKey]:
-        valid = (parsed.key for parsed in self._written.objects.values() if parsed.value is not None)
-        return [key for key in valid if key not in self._written.made_for]
+        """An application's own ConfigMaps say nothing of where those with CA bundles are kept."""
+        return [
+            key
+            for key, value, *_ in self._written.objects.values()
+            if value is not None and key not in self._written.made_for
+            if not isinstance(value, ConfigMap) or value.entries
+        ]
 
     @functools.cached_property
     def _applications(self) -> set[str]:
@@ -109,6 +117,11 @@ class InputCoverage:
                 by_name[key.namespace, key.name] = key
                 for path in (("spec", "secretName"), ("spec", "target", "name")):  # cert-manager, External Secrets.
                     by_secret[key.namespace, text_at(raw, *path)] = key
+            elif group == GATEWAY_API and any(
+                "cert-manager.io/" in name for name in map_at(raw, "metadata", "annotations")
+            ):
+                named = (value for path, value in fields_in(raw) if path[-3:-2] == ("certificateRefs",))
+                by_secret |= {(key.namespace, str(name)): key for name in named}
         return by_name, by_secret
 
     def _maker(self, key: ObjectKey) -> ObjectKey | None:

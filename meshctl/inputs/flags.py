@@ -22,6 +22,7 @@ class InputOptions(NamedTuple):
     keeps_namesakes: bool = False  # Of two workloads with one name the pods of both count, and not only the later's.
     finds_mesh_namespace: bool = False  # A cluster is asked, and `mesh_namespace` is for files alone.
     fetches_remote: bool = False
+    replaces_istio: bool = False  # The class `istio` counts as ours, as it will once Istio is gone.
 
     @property
     def uses_cluster(self) -> bool:

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from controlplane.config.keys import GATEWAY_API
 from controlplane.config.kinds import KINDS, Parsed
 from controlplane.config.schema.documents import Document, SyntaxProblem
 from controlplane.sources.file_set import document_key, invalid_file
@@ -30,7 +31,7 @@ _OFFLINE = {"GIT_ALLOW_PROTOCOL": "none", "NO_PROXY": "", "no_proxy": ""} | dict
     ("HTTP_PROXY", "HTTPS_PROXY"), "http://127.0.0.1:65536"
 )
 _CRD = "CustomResourceDefinition"
-_RULE_KINDS = {"Service", *(kind.name for kind in KINDS if kind.is_mesh_config)}
+_RULE_KINDS = {"Service", *(kind.name for kind in KINDS if kind.is_mesh_config or kind.group == GATEWAY_API)}
 _CALLS = re.compile(r"(?s).*(recursed accumulation of path '[^']*': |accumulating (resources|components): )")
 
 

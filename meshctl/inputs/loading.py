@@ -5,7 +5,15 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from controlplane.config.keys import ENDPOINT_SLICE, KUBERNETES_GATEWAY, NAMESPACE, SERVICE_ACCOUNT, ObjectKey
+from controlplane.config.gatewayapi.gateway import ISTIO_CLASS, GatewayClass
+from controlplane.config.keys import (
+    ENDPOINT_SLICE,
+    GATEWAY_CLASS,
+    KUBERNETES_GATEWAY,
+    NAMESPACE,
+    SERVICE_ACCOUNT,
+    ObjectKey,
+)
 from controlplane.config.kinds import ENDPOINTS, KINDS, Kind, Parsed
 from controlplane.config.kubernetes.namespace import UNKNOWN_LABELS, Namespace
 from controlplane.config.kubernetes.service_account import DEFAULT_ACCOUNT
@@ -125,10 +133,17 @@ def parse_inputs(reading: RawInputs, options: InputOptions, shared: ParseCache) 
     files, listing, namespace = reading
     options = options._replace(mesh_namespace=listing.mesh_namespace or options.mesh_namespace)
     written = parse_manifests(files.manifests, listing, shared, options.keeps_namesakes)
-    settings = CompilerSettings(
-        derives_endpoints=bool(options.paths), namespace=options.mesh_namespace, system_roots=_SYSTEM_ROOTS
-    )
     coverage = InputCoverage(files, written, listing, options)
+    settings = CompilerSettings(
+        derives_endpoints=bool(options.paths),
+        namespace=options.mesh_namespace,
+        system_roots=_SYSTEM_ROOTS,
+        takes_istio_class=options.replaces_istio or not coverage.has_istiod,
+    )
+    for objects in (listing.objects, written.objects) if options.replaces_istio else ():
+        found = objects.get(key := GATEWAY_CLASS.key("", ISTIO_CLASS))
+        if found and isinstance(found.value, GatewayClass) and found.value.controller.startswith("istio.io/"):
+            objects[key] = found._replace(value=None)
     inputs = LoadedInputs(settings, listing, files, written, coverage, options.is_complete, namespace)
     if options.paths and any(key.is_a(KUBERNETES_GATEWAY) for key in (*written.objects, *listing.objects)):
         add_managed_proxies(settings, inputs.objects(), written, listing, shared, coverage)

@@ -39,6 +39,7 @@ from meshctl.output.terminal import some, tell
 from meshctl.workloads import GATEWAY_KINDS, is_owned_by
 
 _MOST_CAVEATS = 5
+_FOR_LACK = (Code.MISSING_GATEWAY, Code.MISSING_HOST, Code.REFUSED)
 _IGNORED = (Code.UNKNOWN_FIELD, Code.UNSUPPORTED_FIELD, Code.UNSUPPORTED_KIND)
 
 
@@ -80,7 +81,7 @@ class CompiledMesh:
         notes, written = list(self.inputs.notes), self.inputs.written
         balanced = {key: parsed.value for key, parsed in written.objects.items() if parsed.value and is_balanced(key)}
         problems = {key: balanced_kind(key).problems(self.db, row) for key, row in balanced.items()}
-        problems |= {key: gateway_api.problems(self.db, key) for key in written.objects if key.group == GATEWAY_API}
+        problems |= {key: gateway_api.problems(self.db, key) for key in written.objects if key not in problems}
         found = [
             (diagnostic, parsed.origin)
             for parsed in (*self.inputs.files.broken, *written.objects.values())
@@ -95,16 +96,23 @@ class CompiledMesh:
         repeated = dict.fromkeys(replaced.key for replaced in written.replaced if not replaced.key.is_a(NAMESPACE))
         notes += [f"{key} is defined more than once; the last definition is used" for key in repeated]
         missing = {key: balanced_kind(key).missing_class(self.db, row) for key, row in balanced.items()}
-        missing |= {key: gateway_api.missing_class(self.db, key) for key in self.keys(KUBERNETES_GATEWAY)}
         notes += [f"{key} is left out: the input has no {name}" for key, name in missing.items() if name]
         notes += assumptions(assumed_injected(self.inputs, self.db), discovered_issuers(self.db))
-        notes += self.assumed_notes()
+        notes += self.gateway_api_notes()
         more = len(notes) - _MOST_CAVEATS
         return notes if more <= 0 else [*notes[:_MOST_CAVEATS], f"and {more} more; meshctl analyze lists them"]
 
-    def assumed_notes(self) -> list[str]:
-        names = some(list(map(str, sorted(self.assumed))))
-        return [f"these are not in the input, and are taken to hold valid certificates: {names}"] if names else []
+    def gateway_api_notes(self) -> list[str]:
+        """What is made of the objects that the Gateway API's name, and that may exist outside the input."""
+        missing = ((key, gateway_api.missing_class(self.db, key)) for key in self.keys(KUBERNETES_GATEWAY))
+        notes = [f"{key} is left out: the input has no {name}" for key, name in missing if name]
+        written = (key for key in self.inputs.written.objects if key.group == GATEWAY_API)
+        faults = (fault for key in written for fault in self.diagnostics(key) if fault.code in _FOR_LACK)
+        lacking = {key for fault in faults for key in fault.absent if self._may_exist(key)}
+        for keys, taken in ((self.assumed, "to hold valid certificates"), (lacking, "not to exist")):
+            if names := [str(key) if key.name else f"{key.kind}s in {key.namespace}" for key in sorted(keys)]:
+                notes.append(f"these are not in the input, and are taken {taken}: {some(names)}")
+        return notes
 
     def become(self, inputs: LoadedInputs) -> None:
         """Recompiles only what differs. What has been rendered so far stays as it was."""

@@ -15,6 +15,8 @@ from benchmarks import world
 from meshctl.demo.sandbox import Namespace
 from tests.support.components import eventually, require_namespaces
 from tests.support.dashboard import Dashboard, Page, address_in, card
+from tests.support.gateway_objects import api_route, rule, service_parent
+from tests.support.gateway_shop import APPS, EDGE, on_edge
 from tests.support.objects import destination_rule, gateway, pod, route, service, to, virtual_service
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'&amp;<script>alert(2)<script>"
@@ -67,6 +69,16 @@ def on_files(host, page, tmp_path):
 
     with contextlib.ExitStack() as stack:
         yield show
+
+
+def test_the_gateway_api_has_cards_edges_and_diagnostics(page, on_files):
+    in_mesh = api_route("split", rule("a", "b"), parents=[service_parent("a")])
+    on_files(*APPS, EDGE, on_edge("shop", rule("a", "gone"), hostnames=["shop.test"]), in_mesh)
+    assert page.edges() >= {("edge-meshctl", "a"), ("edge-meshctl", "InvalidBackend"), ("a", "b")}
+    page.click(card("edge-meshctl"))
+    assert "HTTPRoute" in page.text("#details") and "there is no Service book/gone" in page.text("#details")
+    page.trace("gateway/edge", "http://shop.test/")
+    page.wait_for(".outcome", "Status 500")
 
 
 def test_files_alone_have_no_rates_and_hostile_names_stay_text(page, on_files, tmp_path):

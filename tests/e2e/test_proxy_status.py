@@ -6,9 +6,19 @@ import signal
 import pytest
 
 from tests.support.components import eventually
+from tests.support.gateway_objects import api_route, backend, kubernetes_gateway, listener, rule
 from tests.support.inspection import DUMP, in_force, meshctl, meshctl_in
 from tests.support.mesh import XDS
-from tests.support.objects import destination_rule, gateway, route, server, service, service_entry, virtual_service
+from tests.support.objects import (
+    destination_rule,
+    gateway,
+    port,
+    route,
+    server,
+    service,
+    service_entry,
+    virtual_service,
+)
 
 pytestmark = pytest.mark.sotw_is_slow
 
@@ -49,6 +59,19 @@ def test_render_prints_what_envoy_holds(mesh):
             return True
 
         eventually(is_held)  # What earlier tests left is removed after a grace period.
+
+
+def test_a_gateway_with_a_udp_listener_matches(mesh):
+    dns = service("dns", "10.96.2.4", [port("dns", 53, protocol="UDP")], selector={"app": "reviews"})
+    edge = kubernetes_gateway(listener("dns", 9053, "UDP"), bound_to="ingress.istio-system.svc.cluster.local")
+    mesh.apply(dns, edge, api_route("dns", rule(backend("dns", 53, weight=3), backend("gone", 53)), kind="UDPRoute"))
+
+    def matches():
+        outcome = compare(mesh, mesh["gateway"].admin(DUMP), "-ojson")
+        assert differences(outcome) == {}
+        return outcome.out.count('"udp|9053"') == 2 and "udp_0.0.0.0_9053" in outcome.out
+
+    eventually(matches)
 
 
 def test_a_proxy_matches_until_its_dump_is_out_of_date(mesh, client):

@@ -108,7 +108,10 @@ def test_what_a_move_would_lose_is_found_in_a_cluster(secure_mesh, analyze):
     # It has no pod, as when the webhook refuses them.
     refused = workload("refused", {"app": "a"}, selector={"matchLabels": {"app": "a"}})
     refused["spec"]["template"]["metadata"]["annotations"] = {"sidecar.istio.io/proxyCPU": "lots"}
-    crds = crd("gateway.networking.k8s.io", "HTTPRoute", "v1"), crd("install.istio.io", "IstioOperator", "v1alpha1")
+    crds = (
+        crd("gateway.networking.x-k8s.io", "XListenerSet", "v1alpha1"),
+        crd("install.istio.io", "IstioOperator", "v1alpha1"),
+    )
     api = secure_mesh.api
     api.kubectl("apply", "-f-", stdin=yaml.safe_dump_all(crds))
     try:
@@ -117,11 +120,11 @@ def test_what_a_move_would_lose_is_found_in_a_cluster(secure_mesh, analyze):
         others = [
             manifest("v1", "Namespace", "ambient", None, labels={"istio.io/dataplane-mode": "ambient"}),
             manifest("v1", "ConfigMap", "istio", "istio-system", data={"mesh": "ingressClass: a"}),
-            manifest("gateway.networking.k8s.io/v1", "HTTPRoute", "route", spec={}),
+            manifest("gateway.networking.x-k8s.io/v1alpha1", "XListenerSet", "listeners", spec={}),
             manifest("install.istio.io/v1alpha1", "IstioOperator", "operator", "istio-system", spec={}),
         ]
         api.kubectl("apply", "-f-", stdin=yaml.safe_dump_all(others))
-        in_book = {("InvalidField", "refused"), ("UnsupportedField", "job-1"), ("UnsupportedKind", "route")}
+        in_book = {("InvalidField", "refused"), ("UnsupportedField", "job-1"), ("UnsupportedKind", "listeners")}
         elsewhere = {("UnsupportedField", "ambient"), ("UnsupportedField", "istio"), ("UnsupportedKind", "operator")}
         assert {found[:2] for found in analyze()[0]} == in_book | elsewhere
         assert {found[:2] for found in analyze("-n", "book")[0]} == in_book

@@ -17,7 +17,8 @@ _CLUSTER_HEADINGS = ("SERVICE FQDN".ljust(32), "PORT", "SUBSET", "DIRECTION", "T
 FALLBACK_CLUSTERS = ("PassthroughCluster", "InboundPassthroughCluster", "BlackHoleCluster")
 HTTP_PROTOCOLS = {"http/1.0", "http/1.1", "h2c"}
 DOMAINS_SHOWN = 2
-RULE_PATH = re.compile(r"/apis/[^/]+/[^/]+/namespaces/(?P<namespace>[^/]+)/[^/]+/(?P<name>[^/]+)")
+RULE_PATH = re.compile(r"/apis/[^/]+/[^/]+/namespaces/(?P<namespace>[^/]+)/(?P<kind>[^/]+)/(?P<name>[^/]+)")
+_ROUTE_KINDS = {"http-route": " (HTTPRoute)", "grpc-route": " (GRPCRoute)"}
 
 
 class FilterFlags(NamedTuple):
@@ -78,7 +79,9 @@ class ClusterName(NamedTuple):
     @classmethod
     def parse(cls, name: str) -> Self:
         parts = re.fullmatch(r"([^|]+)\|([0-9]{1,5})\|([^|]*)\|(.*)", name)
-        return cls(parts[4], parts[3], int(parts[2]), parts[1]) if parts else cls(name)
+        if parts:
+            return cls(parts[4], parts[3], int(parts[2]), parts[1])
+        return cls(name, port=int(udp[1])) if (udp := re.fullmatch(r"udp\|([0-9]{1,5})", name)) else cls(name)
 
 
 def name_of(cluster: Message) -> ClusterName:
@@ -180,11 +183,12 @@ def _listener_rows(listener: Message) -> Iterator[tuple[object, ...]]:
     addresses = _addresses(listener)
     port = addresses[0].port
     hosts = ",".join(address.host if address.port == port else str(address) for address in addresses)
+    udp = _udp_proxy(listener)
     for chain in _chains(listener) or [{}]:
         # With a matcher tree, chains are picked by name and their own conditions are ignored.
         by_name = "filterChainMatcher" in listener and chain is not listener.get("defaultFilterChain")
         match = f"Chain: {chain.get('name', '')}" if by_name else _conditions(chain.get("filterChainMatch", {}))
-        yield hosts, port or "-", match, _destination(chain)
+        yield hosts, port or "-", *(("UDP", _udp_destination(udp)) if udp else (match, _destination(chain)))
 
 
 def _addresses(listener: Message) -> list[EnvoyAddress]:
@@ -204,8 +208,19 @@ def _filter_config(chain: Message, message_name: str) -> Message | None:
     return next((config for config in configs if type_name(config).endswith(f".{message_name}")), None)
 
 
+def _udp_proxy(listener: Message) -> Message | None:
+    return _filter_config({"filters": listener.get("listenerFilters", ())}, "UdpProxyConfig")
+
+
+def _udp_destination(proxy: Message) -> str:
+    match proxy:
+        case {"matcher": {"onNoMatch": {"action": {"typedConfig": {"cluster": name}}}}} | {"cluster": name}:
+            return _cluster(name)
+    return "UDP proxy"
+
+
 def _type(listener: Message) -> str:
-    found = set()
+    found = {"UDP"} if _udp_proxy(listener) else set()
     for chain in _chains(listener):
         if _filter_config(chain, "HttpConnectionManager"):
             found.add("HTTP")
@@ -323,7 +338,7 @@ def _virtual_service(route: Message) -> str:
     match route:
         case {"metadata": {"filterMetadata": {"istio": {"config": str(path)}}}}:
             rule = RULE_PATH.fullmatch(path)
-            return f"{rule['name']}.{rule['namespace']}" if rule else path
+            return f"{rule['name']}.{rule['namespace']}{_ROUTE_KINDS.get(rule['kind'], '')}" if rule else path
     return ""
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Set
 from controlplane.config.diagnostics import Code, Diagnostic
 from controlplane.config.keys import DOCUMENT, NAMESPACE, POD, ObjectKey
 from controlplane.config.kinds import Origin, kind_of
+from controlplane.explain import gateway_api
 from controlplane.explain.workloads import discovered_issuers
 from controlplane.pipeline.compiler import Compiler, Located
 from meshctl.errors import CommandError
@@ -116,6 +117,7 @@ def _of_group(
     parsed = (*inputs.written.objects.values(), *inputs.written.replaced, *inputs.files.broken)
     # These are about one object alone.
     own = {located.diagnostic for located in lost}.union(*(entry.diagnostics for entry in parsed))
+    own.update(found for key in inputs.written.objects for found in gateway_api.problems(compiler.db, key))
     doubts = placeholders.doubts(keyed, own)
     by_build = defaultdict[str, list[Located]](list)
     for located in _joined([*compiled, *replaced], lost):

@@ -40,7 +40,7 @@ def findings_among(
     """What the input proves, in the order of the files; and for each reason what it cannot show to be missing."""
     findings, unchecked = [], defaultdict[str, list[str]](list)
     for diagnostic, file, line in dict.fromkeys(diagnostics):
-        if diagnostic.code is Code.UNRELATED_KIND:
+        if diagnostic.code is Code.UNRELATED_KIND or diagnostic.subject in inputs.written.made_for:
             continue
         for key in diagnostic.absent:
             if reason := why_unknown(key):

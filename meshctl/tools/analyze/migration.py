@@ -5,23 +5,21 @@ from collections.abc import Mapping
 
 from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Report
 from controlplane.config.keys import CONFIG_MAP, NAMESPACE, POD, GroupKind, ObjectKey
-from controlplane.config.kinds import Kind, kind_of
+from controlplane.config.kinds import Kind
 from controlplane.config.kubernetes.namespace import OWN, UNKNOWN_LABELS, Namespace, asks_for_sidecar
+from controlplane.explain.gateway_api import missing_class
 from controlplane.explain.injection import namespace_defaults
 from controlplane.injection import NamespaceDefaults, check_pod, text_labels
 from controlplane.pipeline.compiler import Compiler
 from meshctl.defaults import NAMESPACE as ISTIOS_NAMESPACE
 from meshctl.inputs.cluster import Listing, read_cluster, workload_of
-from meshctl.inputs.raw import Object, at, list_at, map_at, text_at
+from meshctl.inputs.raw import Object, at, map_at, text_at
 from meshctl.inputs.reading import is_istios
 from meshctl.inputs.synthetic_pods import PodTemplate, pod_template
 from meshctl.kube import KubeCluster
+from meshctl.tools.analyze import gateway_api
 from meshctl.tools.analyze.istio_settings import OPERATOR, check_settings, foreign_fields, settings_in
 
-_GATEWAY_API = "gateway.networking.k8s.io"
-_GATEWAY, _GATEWAY_CLASS = GroupKind(_GATEWAY_API, "Gateway"), GroupKind(_GATEWAY_API, "GatewayClass")
-_GATEWAY_API_VERSIONS = ("v1", "v1beta1", "v1alpha3", "v1alpha2")
-_ROUTES = ("HTTPRoute", "GRPCRoute", "TLSRoute", "TCPRoute")
 _FOR_WAYPOINTS = (
     "sidecars enforce HTTP rules and policies themselves; select the pods in policies, and remove the label"
 )
@@ -41,11 +39,7 @@ _UNWATCHED = (
     *(Kind(GroupKind("apps", name)) for name in ("Deployment", "StatefulSet", "DaemonSet")),
     Kind(GroupKind("batch", "CronJob")),
     Kind(OPERATOR, versions=("v1alpha1",)),
-    Kind(_GATEWAY_CLASS, versions=_GATEWAY_API_VERSIONS, is_namespaced=False),
-    *(
-        Kind(GroupKind(_GATEWAY_API, name), versions=_GATEWAY_API_VERSIONS)
-        for name in ("Gateway", *_ROUTES, "ListenerSet", "ReferenceGrant", "BackendTLSPolicy")
-    ),
+    *gateway_api.UNSUPPORTED_KINDS,
 )
 _CONFIG_MAPS = Kind(CONFIG_MAP, only_own_namespace=True, trim=_only_istios_settings)
 
@@ -96,9 +90,6 @@ class Migration:
 
     def __init__(self, compiler: Compiler, objects: Mapping[ObjectKey, object]) -> None:
         self._compiler = compiler
-        self._gateways = {key: raw for key, raw in objects.items() if key.is_a(_GATEWAY)}
-        classes = ((key.name, raw) for key, raw in objects.items() if key.is_a(_GATEWAY_CLASS))
-        self._controllers = {name: text_at(raw, "spec", "controllerName") for name, raw in classes}
         self._settings = settings_in(objects.get(compiler.discovery_filter.settings_key)) or {}
         self.unchecked = defaultdict[str, list[str]](list)
 
@@ -115,13 +106,10 @@ class Migration:
         for other in other_templates(key, raw):
             check_pod(other.content, other.path, False, NamespaceDefaults(), report)
             _check_ambient(other.content, other.path, report)
-        is_gateway_api = key.group in (_GATEWAY_API, "gateway.networking.x-k8s.io")
-        if is_gateway_api and not kind_of(key).parse and self._is_for_istio(key, raw):
-            message = f"meshctl does not support the Gateway API; this {key.kind} has no effect on its proxies"
-            instead = "a VirtualService" if key.kind.endswith("Route") else "Istio's own Gateway and DestinationRule"
-            report.add(
-                Code.UNSUPPORTED_KIND, ("kind",), message, f"write it as {instead}, or leave it to another controller"
-            )
+        gateway_api.check_kind(self._compiler.db, key, raw, report)
+        gateway_api.check_class(self._compiler.db, key, raw, report)
+        if (missing := missing_class(self._compiler.db, key)) and not report.diagnostics:
+            self.unchecked[f"the input has no {missing:.80}"].append(f"Gateway {key.name}")
         return report.diagnostics
 
     def _is_offered(self, key: ObjectKey, pod: Object) -> bool:
@@ -130,26 +118,6 @@ class Migration:
             return False
         labels = {OWN: "enabled"} if UNKNOWN_LABELS in namespace.labels else dict(namespace.labels)
         return asks_for_sidecar(key.namespace, labels, map_at(pod, "metadata", "labels"))
-
-    def _is_for_istio(self, key: ObjectKey, raw: object) -> bool:
-        """Whether Istio may be what acts on an object of the Gateway API. Other controllers go on as they are."""
-        if key.is_a(_GATEWAY_CLASS):
-            return False  # Istio makes its own, and one with no Gateway does nothing.
-        if key.is_a(_GATEWAY):
-            name = text_at(raw, "spec", "gatewayClassName")
-            if name not in self._controllers and "istio" not in name:
-                self.unchecked[f"the GatewayClass {name:.63} may not be Istio's"].append(f"Gateway {key.name}")
-            return "istio" in self._controllers.get(name, name)
-        parents = [*list_at(raw, "spec", "parentRefs"), *filter(None, [at(raw, "spec", "parentRef")])]
-        if any(text_at(parent, "kind") in ("Service", "ServiceEntry") for parent in parents):
-            return True
-        named = (
-            _GATEWAY.key(text_at(parent, "namespace") or key.namespace, text_at(parent, "name")) for parent in parents
-        )
-        # Where the input lacks a parent, its other Gateways show which controller is in use.
-        known = [parent for parent in named if parent in self._gateways]
-        gateways = known if parents and len(known) == len(parents) else self._gateways
-        return not gateways or any(self._is_for_istio(gateway, self._gateways[gateway]) for gateway in gateways)
 
 
 def _check_ambient(raw: object, within: FieldPath, report: Report) -> None:

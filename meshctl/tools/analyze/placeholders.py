@@ -14,7 +14,16 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Severity
-from controlplane.config.keys import CONFIG_MAP, NAMESPACE, POD, SECRET, SERVICE_ACCOUNT, ObjectKey
+from controlplane.config.keys import (
+    CONFIG_MAP,
+    GATEWAY_API,
+    NAMESPACE,
+    POD,
+    REFERENCE_GRANT,
+    SECRET,
+    SERVICE_ACCOUNT,
+    ObjectKey,
+)
 from controlplane.config.kinds import kind_of
 from meshctl.inputs.files import Manifest
 from meshctl.inputs.objects import written_key
@@ -32,7 +41,7 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 # The fields by which one object finds another, or what it needs there.
 _REFERRED_TO = set(
     "name namespace host hosts exportTo port number targetPort containerPort protocol appProtocol mode gateways "
-    "serviceAccountName externalName ports servers subsets".split()
+    "serviceAccountName externalName ports servers subsets hostname hostnames from".split()
 )
 _IDENTITY = (("metadata", "name"), ("metadata", "namespace"))
 _LABELS = ("labels", "selector", "matchLabels")
@@ -62,6 +71,18 @@ def _may_be(text: str, other: str) -> bool:
     return fnmatch.fnmatchcase(other, _STAND_IN.sub("*", text))
 
 
+def _bears_on_attachment(unknown: _Unknown, diagnostic: Diagnostic, said: set[str]) -> bool:
+    """Whether a route is accepted depends on its own host names, on all of its parent, and on grants."""
+    key, path, _ = unknown
+    if key.is_a(REFERENCE_GRANT):
+        return key._replace(name="") in diagnostic.absent
+    if key.group != GATEWAY_API or diagnostic.path[1:2] not in (("parentRefs",), ("parentRef",)):
+        return False
+    if key == diagnostic.subject:
+        return path[1] == "hostnames" and diagnostic.code is Code.NO_EFFECT
+    return path[0] == "spec" and key.kind in said and key.name in said
+
+
 class Doubts(NamedTuple):
     """What placeholders leave open in one input. `refused` are the fields in which a stand-in was not valid."""
 
@@ -88,6 +109,8 @@ class Doubts(NamedTuple):
 
     def _bears_on(self, unknown: _Unknown, diagnostic: Diagnostic, named: set[str], said: set[str]) -> bool:
         key, path, text = unknown
+        if _bears_on_attachment(unknown, diagnostic, said):
+            return True
         if key == diagnostic.subject:
             return False
         if key.is_a(NAMESPACE):

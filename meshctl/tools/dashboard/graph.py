@@ -9,16 +9,21 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from controlplane.config.istio.gateway import Gateway
-from controlplane.config.keys import GATEWAY, ObjectKey
+from controlplane.config.keys import GATEWAY, KUBERNETES_GATEWAY, ObjectKey
 from controlplane.config.kubernetes.service import Protocol
-from controlplane.config.routing.listener import Traffic
-from controlplane.explain import gateways
+from controlplane.explain import gateway_api, gateways
 from controlplane.explain.proxy_traffic import counts_requests, refusing_policies
 from controlplane.explain.routes import caller_of, effective_routes
-from controlplane.explain.services import hosts_of_pod, narrowest_subset, policies_in_force, service_and_target
+from controlplane.explain.services import (
+    backend_tls_source,
+    hosts_of_pod,
+    narrowest_subset,
+    policies_in_force,
+    service_and_target,
+)
 from controlplane.explain.workloads import peer_mode, pod_ports
 from controlplane.model.balancer import HTTP_PORT, HTTPS_PORT, Balancer, ProviderName
-from controlplane.model.names import BLACK_HOLE_CLUSTER, PASSTHROUGH_CLUSTER
+from controlplane.model.names import BLACK_HOLE_CLUSTER, INVALID_BACKEND, PASSTHROUGH_CLUSTER
 from controlplane.model.proxy import Proxy
 from controlplane.model.words import short_host
 from meshctl import kube
@@ -84,7 +89,7 @@ class GraphNode:
             "rules": [rule.as_document(mesh) for rule in self.rules],
             "accepts": sorted(self.accepts),
             "policies": [mesh.source(key).as_document() for key in sorted(self.policies)],
-            "objects": [mesh.source(key).as_document() for key in sorted(objects)],
+            "objects": [source.as_document() for source in sorted(set(map(mesh.source, objects)))],
         }
 
 
@@ -97,13 +102,14 @@ def nodes_of(mesh: CompiledMesh, pods: Sequence[GraphPod]) -> dict[str, GraphNod
         nodes[cluster] = GraphNode(cluster, NodeKind.OUTSIDE, name)
     for node in list(nodes.values()):
         for host in (share.to.node for rule in node.rules for share in (*rule.shares, *rule.mirrors)):
-            nodes.setdefault(host, GraphNode(host, NodeKind.MISSING, short_host(host), node.namespace))
+            name = "invalid backends" if host == INVALID_BACKEND else short_host(host)
+            nodes.setdefault(host, GraphNode(host, NodeKind.MISSING, name, node.namespace))
     return nodes
 
 
 def _url(scheme: str, host: str, port: int) -> str:
     name = "example.com" if host == "*" else host.replace("*", "any")
-    return f"{scheme}://{name}:{port}{'' if scheme == 'tcp' else '/'}"
+    return f"{scheme}://{name}:{port}{'/' if scheme.startswith('http') else ''}"
 
 
 def _host_node(mesh: CompiledMesh, host: str, groups: Sequence[HostCallers]) -> GraphNode:
@@ -115,7 +121,8 @@ def _host_node(mesh: CompiledMesh, host: str, groups: Sequence[HostCallers]) -> 
     service = found[0]
     kind, name = (NodeKind.ENTRY, host) if service.is_entry else (NodeKind.SERVICE, service.meta.name)
     called = host if service.is_entry else short_host(host)
-    shaping = (key for scope in scopes for key in policies_in_force(mesh.db, scope, service))
+    shaping = [key for scope in scopes for key in policies_in_force(mesh.db, scope, service)]
+    shaping += (tls.key for port in service.ports if (tls := backend_tls_source(mesh.db, host, port.number)))
     return GraphNode(
         host,
         kind,
@@ -159,6 +166,11 @@ def _add_gateways(mesh: CompiledMesh, nodes: dict[str, GraphNode], pods: Sequenc
             node = nodes[str(key)] = GraphNode(str(key), NodeKind.GATEWAY, key.name, key.namespace, objects={key})
             synthetic = Proxy("", key.namespace, (), is_gateway=True, labels=gateway.selector, is_authenticated=True)
             served |= _make_gateway(mesh, node, synthetic)
+    for key in mesh.keys(KUBERNETES_GATEWAY):
+        if key not in served and (planned := gateway_api.planned_proxy(mesh.db, key)):
+            name = f"{key}.{key.group}"  # Istio's Gateway may have the same name.
+            node = nodes[name] = GraphNode(name, NodeKind.GATEWAY, key.name, key.namespace, objects={key})
+            served |= _make_gateway(mesh, node, planned)
     if not served.issuperset(gateways.load_balancers(mesh.db, ProviderName.GATEWAY)):
         synthetic = gateways.ingress_gateway(mesh.db)
         node = nodes.setdefault(_INGRESSES, GraphNode(_INGRESSES, NodeKind.GATEWAY, "Ingresses", synthetic.namespace))
@@ -186,7 +198,10 @@ def _haproxy_node(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer) -> Gra
 def _make_gateway(mesh: CompiledMesh, node: GraphNode, proxy: Proxy) -> set[ObjectKey]:
     """Returns the objects that it now has, among them the Gateways that it serves."""
     listeners = [found.listener for found in gateways.open_listeners(mesh.db, proxy)]
-    node.kind, node.rules = NodeKind.GATEWAY, rules_of(effective_routes(mesh.db, caller_of(mesh.db, proxy)))
+    listeners += (claim.listener for _, claim in gateways.udp_ports(mesh.db, proxy).values())
+    routes = effective_routes(mesh.db, caller_of(mesh.db, proxy))
+    node.kind, node.rules = NodeKind.GATEWAY, rules_of(routes)
+    node.objects.update(gateway_api.served_gateways(mesh.db, proxy))
     node.ports = sorted({listener.port for listener in listeners})
     node.objects.update(listener.meta.key for listener in listeners)
     if gateways.is_ingress_gateway(mesh.db, proxy):
@@ -195,8 +210,10 @@ def _make_gateway(mesh: CompiledMesh, node: GraphNode, proxy: Proxy) -> set[Obje
         if first.is_implicit:
             node.url = _url("http", min(gateways.implicit_hosts(mesh.db), default="") or "*", HTTP_PORT)
         else:
-            scheme = "https" if first.has_tls else "http" if first.traffic is Traffic.HTTP else "tcp"
-            node.url = _url(scheme, next((host.pattern for host in first.hosts), "*"), first.port)
+            scheme = "https" if first.has_tls else first.traffic.name.lower()
+            routed = gateways.attached_hosts(mesh.db, proxy, first).values() if first.is_isolated else ()
+            hosts = (*(host for own in routed for host in own), *(host.pattern for host in first.hosts), "*")
+            node.url = _url(scheme, hosts[0], first.port)
     return node.objects
 
 

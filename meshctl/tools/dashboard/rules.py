@@ -218,6 +218,7 @@ def _rule(route: explain.EffectiveRoute, when: tuple[str, ...]) -> GraphRule:
     if not isinstance(action, Route):
         subnet, name, proxy, _ = action
         when += words.connection_conditions(subnet, "*" if name == route.host else name)
+        when += ("protocol is UDP",) * route.is_udp
         return GraphRule(when, not when, route.source, _shares(proxy.weights or [(proxy.cluster, 1)]))
     when += () if action.match.matches_everything else (words.request_match(action.match),)
     rule = GraphRule(

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from controlplane.config.keys import GATEWAY
+from controlplane.config.keys import GATEWAY, KUBERNETES_GATEWAY, LISTENER_SET
 from controlplane.config.kubernetes.node import Node
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.explain.gateways import is_balanced
@@ -18,7 +18,8 @@ from meshctl.tools.trace.request import parse_header, parse_request
 from meshctl.tools.trace.result import Step
 from meshctl.tools.trace.tracer import find_caller, trace
 
-_CLUSTER = re.compile(r"outbound\|\S+|\b(Passthrough|BlackHole)Cluster")
+_CLUSTER = re.compile(r"outbound\|\S+|\b(Passthrough|BlackHole)Cluster|\bInvalidBackend")
+_PARENTS = (GATEWAY, KUBERNETES_GATEWAY, LISTENER_SET)
 _MOST_PODS_TRIED = 10
 
 
@@ -43,6 +44,7 @@ def answer(view: MeshView, form: Form) -> dict[str, object]:
     path.follow(result.steps, path.go(None, start) if start else None)
     # With no sidecar at the caller, there is no cluster to go by.
     if not path.hops:
+        start = next(iter(path.places), None) if request.is_udp else start
         for reached in filter(None, (outcome.pod for outcome in result.outcomes)):
             path.go(start, homes[reached])
     return as_document(result) | {"title": result.title, "places": list(path.places), "hops": list(path.hops)}
@@ -85,7 +87,7 @@ class _Path:
         self._nodes = nodes
         gateways = [node for node in nodes.values() if node.kind is NodeKind.GATEWAY]
         self._gateways = {
-            key: node.id for node in gateways for key in node.objects if key.is_a(GATEWAY) or is_balanced(key)
+            key: node.id for node in gateways for key in node.objects if key.group_kind in _PARENTS or is_balanced(key)
         }
         self.places: dict[Place, None] = {}
         self.hops: dict[tuple[Place, Place], None] = {}

@@ -4,14 +4,11 @@ import functools
 from collections.abc import Iterator
 
 from controlplane.config.kubernetes.pod import PROXY_LABEL, Pod
-from controlplane.config.routing.listener import GatewayListener, Traffic
 from controlplane.explain import workloads
 from controlplane.explain.diagnostics import overruled_listeners
-from controlplane.explain.gateways import attached_hosts, load_balancers, open_listeners, served_tls
 from controlplane.explain.routes import Caller, caller_of, effective_routes
 from controlplane.explain.services import clusters_of_pod, hosts_of_pod
 from controlplane.model import words
-from controlplane.model.balancer import ProviderName
 from controlplane.model.proxy import Proxy
 from controlplane.model.tls import spiffe_id
 from controlplane.model.words import label_text
@@ -24,6 +21,7 @@ from meshctl.tools.describe.proxy_settings import proxy_settings
 from meshctl.tools.describe.rate_limits import rate_limits
 from meshctl.tools.describe.result import DEFAULT, Description, Sections, Setting, overruled_settings, sources_in
 from meshctl.tools.describe.routes import route_tables, routes_into
+from meshctl.tools.describe.servers import servers
 from meshctl.tools.describe.telemetry import telemetry
 
 
@@ -32,7 +30,7 @@ def describe_pod(mesh: CompiledMesh, pod: Pod) -> Description:
     sections: Sections = {"workload": list(_workload(mesh, pod, proxy)), "ports": list(port_settings(mesh, pod, proxy))}
     caller = proxy and caller_of(mesh.db, proxy)
     if proxy and caller and caller.gateway:
-        sections["servers"] = list(_servers(mesh, proxy))
+        sections["servers"] = list(servers(mesh, proxy))
         sections["routes"] = list(route_tables(mesh, effective_routes(mesh.db, caller)))
     else:
         sections["incoming"] = _incoming(mesh, pod)
@@ -149,47 +147,3 @@ def _issuers(mesh: CompiledMesh, pod: Pod) -> Iterator[Setting]:
             Setting("token", "required" if issuer.is_required else "optional"),
         )
         yield Setting("issuer", issuer.name or "any", mesh.locate(field), settings=details)
-
-
-def _servers(mesh: CompiledMesh, proxy: Proxy) -> Iterator[Setting]:
-    listeners = open_listeners(mesh.db, proxy)
-    if not listeners:
-        yield Setting("none", "", note="no Gateway selects the pod")
-    for port, listener, can_bind in listeners:
-        notes = [f"Service port {listener.port}"] if listener.port != port else []
-        notes += [] if can_bind else [f"the pod cannot bind {listener.bind}"]
-        details = tuple(_server_details(mesh, proxy, listener))
-        yield Setting(str(port), _protocol(listener), mesh.locate(listener.source()), "; ".join(notes), details)
-
-
-def _protocol(listener: GatewayListener) -> str:
-    if listener.traffic is Traffic.PASSTHROUGH:
-        return "TLS passthrough"
-    plain, secure = ("HTTP", "HTTPS") if listener.traffic is Traffic.HTTP else ("TCP", "TLS")
-    return secure if listener.has_tls else plain
-
-
-def _server_details(mesh: CompiledMesh, proxy: Proxy, listener: GatewayListener) -> Iterator[Setting]:
-    if listener.is_implicit and not listener.has_tls:
-        for key, balancer in load_balancers(mesh.db, ProviderName.GATEWAY).items():
-            named = ", ".join(host or "*" for host in balancer.hosts) or "*"
-            yield Setting(key.kind, f"{key.namespace}/{key.name}", mesh.source(key), named)
-        return
-    hosts = (host.pattern if host.namespace == "*" else "/".join(host) for host in listener.hosts)
-    yield Setting("hosts", ", ".join(hosts), mesh.locate(listener.source("hosts")))
-    if credential := listener.credential:
-        source = mesh.locate(listener.source("tls"))
-        if isinstance(tls := served_tls(mesh.db, proxy, credential), str):
-            yield Setting("certificate", "none", source, tls)
-        else:
-            note = "clients need a certificate" if tls.client_ca_bundle and not credential.clients.is_optional else ""
-            yield Setting("certificate", ", ".join(tls.certificates), source, note)
-    if listener.is_implicit:
-        return
-    attached = attached_hosts(mesh.db, proxy, listener)
-    for key, admitted in attached.items():
-        yield Setting(
-            key.kind, f"{key.namespace}/{key.name}", mesh.source(key, "spec", "gateways"), ", ".join(admitted)
-        )
-    if not (attached or listener.redirects_to_https):
-        yield Setting("VirtualService", "none", note="none that is bound to the Gateway has these hosts")

@@ -4,6 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
+from controlplane.config.keys import GATEWAY_API
 from controlplane.explain.routes import (
     Caller,
     EffectiveRoute,
@@ -15,19 +16,24 @@ from controlplane.explain.routes import (
 from controlplane.model import words
 from controlplane.model.route import Forward, Headers, Redirect, Respond, Route
 from meshctl.inputs.mesh import CompiledMesh, pod_name
+from meshctl.inputs.rule_fields import rule_part
 from meshctl.output.terminal import some
 from meshctl.tools.describe.result import DEFAULT, Cause, Setting
 
 
+def _called(route: EffectiveRoute) -> str:
+    return f"{words.short_host(route.host)}:{route.port}{'/udp' * route.is_udp}"
+
+
 def route_tables(mesh: CompiledMesh, routes: Iterable[EffectiveRoute]) -> Iterator[Setting]:
     """For each host and port, all of its routes with their options."""
-    for (host, port), group in itertools.groupby(routes, lambda route: route[:2]):
+    for called, group in itertools.groupby(routes, _called):
         own = list(group)
         settings = [_setting(mesh, route)._replace(settings=tuple(_options(mesh, route))) for route in own]
         http = [route.action for route in own if isinstance(route.action, Route)]
         if http and not http[-1].match.matches_everything:
             settings.insert(len(http), Setting("any other request", "answer 404", note="no rule matches"))
-        yield Setting(f"{words.short_host(host)}:{port}", "", settings=tuple(settings))
+        yield Setting(called, "", settings=tuple(settings))
 
 
 def routes_into(
@@ -40,8 +46,7 @@ def routes_into(
     for caller, names in everyone.items():
         for route in effective_routes(mesh.db, caller, leading):
             if is_wanted(caller, route):
-                called = f"{words.short_host(route.host)}:{route.port}"
-                having[called, bool(caller.gateway)][_setting(mesh, route)].update(names)
+                having[_called(route), bool(caller.gateway)][_setting(mesh, route)].update(names)
     for (called, is_gateway), settings in sorted(having.items()):
         by_callers = defaultdict[str, list[Setting]](list)
         for setting, pods in settings.items():
@@ -55,7 +60,8 @@ def _setting(mesh: CompiledMesh, route: EffectiveRoute) -> Setting:
     if not isinstance(route.action, Route):
         subnet, name, proxy, _ = route.action
         shares = words.shares(proxy.weights or [(proxy.cluster, 1)])
-        return Setting(" and ".join(words.connection_conditions(subnet, name)) or "any connection", shares, source)
+        every = "any datagram" if route.is_udp else "any connection"
+        return Setting(" and ".join(words.connection_conditions(subnet, name)) or every, shares, source)
     match route.action.action:
         case Forward(targets=targets):
             action = words.shares([(target.cluster, target.weight) for target in targets])
@@ -67,6 +73,7 @@ def _setting(mesh: CompiledMesh, route: EffectiveRoute) -> Setting:
                 to.authority,
                 f":{to.port}" if to.port else "",
                 to.path or to.prefix,
+                "..." if to.prefix and route.source and route.source.key.group == GATEWAY_API else "",
             )
             action = f"redirect {to.status} to {''.join(place) or 'the same URL'}"
     return Setting(words.request_match(route.action.match), action, source)
@@ -79,7 +86,8 @@ def _options(mesh: CompiledMesh, route: EffectiveRoute) -> Iterator[Setting]:
 
     def setting(name: str, value: str, option: str, *path: str) -> Setting:
         rule = route.rule.option_source(option) if route.rule else None
-        return Setting(name, value, mesh.locate(rule and rule.at(*path or (option,))) or DEFAULT)
+        written = rule_part(mesh, rule, *path or (option,)) if rule else ()
+        return Setting(name, value, written[0] if written else mesh.locate(rule) or DEFAULT)
 
     if delay := http.delay:
         yield setting("delay", f"{words.duration(delay.duration)} for {delay.percent:g}%", "fault", "fault", "delay")
@@ -98,7 +106,7 @@ def _options(mesh: CompiledMesh, route: EffectiveRoute) -> Iterator[Setting]:
         of_mesh = mesh.locate(default_retries_source(mesh.db)) if retries.source == DEFAULT else None
         yield retries._replace(source=of_mesh or retries.source)
         if rewrite := forward.rewrite:
-            path = f"{rewrite.pattern} to {rewrite.path}" if rewrite.pattern else rewrite.path
+            path = words.replacement(rewrite.pattern, rewrite.path) if rewrite.pattern else rewrite.path
             yield setting("rewrite", " ".join(filter(None, (rewrite.authority, path))), "rewrite")
         for mirror in forward.mirrors:
             yield Setting("mirror", f"{words.cluster(mirror.cluster)} {mirror.percent:g}%", mesh.locate(route.source))

@@ -14,6 +14,7 @@ from controlplane.model.proxy import Proxy
 from controlplane.model.words import label_text
 from meshctl.errors import CommandError
 from meshctl.inputs.mesh import CompiledMesh
+from meshctl.inputs.raw import at, text_at
 from meshctl.inputs.synthetic_pods import is_synthetic
 from meshctl.output.terminal import some
 from meshctl.tools.describe.ports import policy_settings, protocol_setting
@@ -125,8 +126,11 @@ def _port(mesh: CompiledMesh, caller: Caller, service: Service, port: ServicePor
     if (defining := service.on_port(port.number)).resolution is not service.resolution:
         written_at = written_or_default(mesh, defining.meta.key, "spec", "resolution")
         details.insert(1, Setting("resolution", defining.resolution.name, written_at))
+    if policy_field := services.backend_tls_source(mesh.db, service.host, port.number):
+        name = text_at(at(mesh.raw(policy_field.key), *policy_field.path), "hostname")
+        details.append(Setting("TLS from Gateways", "SIMPLE", mesh.locate(policy_field), f"asks for {name}"))
     for subset in subsets:
-        if subset.subset != ANY_ENDPOINT:
+        if not subset.subset.startswith(ANY_ENDPOINT):
             policy = policy_settings(mesh, caller.scope, service, subset)
             own = (_endpoints(service, subset), *(setting for setting in policy if setting not in shared))
             written = services.subset_named(mesh.db, caller.scope, service, subset.subset)
@@ -141,7 +145,7 @@ def _port(mesh: CompiledMesh, caller: Caller, service: Service, port: ServicePor
 def _endpoints(service: Service, cluster: EffectiveCluster) -> Setting:
     if service.on_port(cluster.port).resolution in (Resolution.NONE, Resolution.DYNAMIC_DNS):
         return Setting("endpoints", "any", note="whatever the client called")
-    names = {pod.key.name if isinstance(pod, Pod) else f"{at.address}:{at.port}" for at, pod in cluster.members}
+    names = {pod.key.name if isinstance(pod, Pod) else f"{to.address}:{to.port}" for to, pod in cluster.members}
     return Setting(
         "endpoints", ", ".join(sorted(names)) or "none", note="" if names else "traffic that is sent here fails"
     )

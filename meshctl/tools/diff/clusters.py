@@ -204,6 +204,11 @@ def endpoint_changes(names: Names, before: Resource | None, after: Resource | No
     if after is None:
         return
     subject, new = names.cluster(after.name), decoded(after, ClusterLoadAssignment)
+    if before and after.name.startswith("udp|"):  # Its weights follow from its rule, which is compared by itself.
+        subject = f"UDP port {after.name.removeprefix('udp|')}"
+        for change in member_changes(names, subject, decoded(before, ClusterLoadAssignment), new):
+            yield Implied(change._replace(is_own=True), None) if isinstance(change, ConfigChange) else change
+        return
     if before:
         yield from member_changes(names, subject, decoded(before, ClusterLoadAssignment), new)
         return

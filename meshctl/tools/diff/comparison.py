@@ -106,7 +106,7 @@ def _require_rights(after: LoadedInputs, cluster: Listing) -> None:
     """Fails on an object that the user may not list, which would look new."""
     unseen = [key for key, raw in cluster.workloads.items() if raw is None]
     is_read = {kind.group_kind for kind in KINDS if not kind.only_own_namespace}
-    for key in after.written.objects.keys() - after.written.owners.keys():
+    for key in after.written.objects.keys() - after.written.owners.keys() - after.written.made_for.keys():
         if key.is_a(CONFIG_MAP) and (key.name == NAME or not _is_read(after.written.objects[key])):
             continue
         if key.group_kind in is_read and key.namespace not in cluster.limits.get(key.group_kind, (key.namespace,)):
@@ -116,9 +116,12 @@ def _require_rights(after: LoadedInputs, cluster: Listing) -> None:
 
 
 def compare(before: LoadedInputs, after: LoadedInputs) -> Diff:
-    mesh, notes = CompiledMesh(before, checks_objects=True), list(dict.fromkeys(after.notes))
+    def may_exist(key: ObjectKey) -> bool:
+        return all(key not in own.written.objects and own.coverage.why_unknown(key) for own in (before, after))
+
+    mesh, notes = CompiledMesh(before, checks_objects=True, may_exist=may_exist), list(dict.fromkeys(after.notes))
     namespaces = []
-    if not any(map(mesh.proxy_of, mesh.pods)):
+    if not any(mesh.proxy_of(pod) for pod in mesh.pods if pod.key not in before.written.made_for):
         namespaces = sorted({key.namespace for inputs in (before, after) for key in inputs.objects()} - {""})
         notes.append(_NO_WORKLOADS)
     objects = sorted(_object_changes(before, after), key=lambda change: change.key)
@@ -131,6 +134,7 @@ def compare(before: LoadedInputs, after: LoadedInputs) -> Diff:
     mesh.become(after)
     if mesh_proxy_defaults(mesh.db) != defaults or any(kind_of(change.key).is_read_at_start for change in objects):
         notes.append(_AT_START)
+    notes += mesh.gateway_api_notes()
     new = MeshSnapshot(mesh, namespaces, needs_inbound)
     index = _ProxyIndex(old, new)
     names = Names(old, new)
@@ -218,7 +222,8 @@ def _object_changes(before: LoadedInputs, after: LoadedInputs) -> Iterator[Objec
 
 def _objects(inputs: LoadedInputs) -> dict[ObjectKey, Parsed]:
     written = inputs.written
-    own = {key: parsed for key, parsed in written.objects.items() if key not in written.owners}
+    derived = {*written.owners, *written.made_for}
+    own = {key: parsed for key, parsed in written.objects.items() if key not in derived}
     found = inputs.cluster.objects | own | written.workloads
     return {key: parsed for key, parsed in found.items() if key.group_kind not in _WITHOUT_NAMES and _is_read(parsed)}
 

@@ -240,6 +240,8 @@ class ListenerChanges:
             connections = () if own else held_connections(lost, earlier.values(), is_inbound)
             subject, is_own = self._subject(either)
             yield Drain(either.name, "" if is_own else subject, connections, "; ".join(change.text for change in own))
+        if own and old.HasField("udp_listener_config"):
+            yield Drain(either.name, "", (), "; ".join(change.text for change in own))
         if not (before and after):
             yield from self._of_whole(either, later or earlier, is_added=bool(after))
             return

@@ -52,9 +52,14 @@ def compare_proxies(names: Names, pods: list[ObjectKey]) -> tuple[dict[ConfigCha
         old, new, bit = names.before.members.get(pod), names.after.members.get(pod), 1 << position
         if not (old and new and old.is_gateway == new.is_gateway):
             changes[ConfigChange(Topic.PROXY, "", "proxy", _role(old), _role(new), is_own=True)] |= bit
-        elif old.is_gateway:
+            if (old and new) or not ((either := old or new) and either.is_managed):
+                continue
+            old, new = old or either.emptied(), new or either.emptied()
+        if old.is_gateway:
             for pair in _gateway_pairs(old.snapshot, new.snapshot):
                 pairs[pair] |= bit
+            for change in _udp_changes(names, old, new):
+                changes[change] |= bit
         else:
             for kind, view in new.snapshot.items():
                 for one, other in _changed_layers(old.snapshot[kind], view):
@@ -85,6 +90,19 @@ def compare_proxies(names: Names, pods: list[ObjectKey]) -> tuple[dict[ConfigCha
         if unexplained := proxies & ~(changes.get(cause, 0) if cause else told):
             changes[change] |= unexplained
     return changes, drains
+
+
+def _udp_changes(names: Names, before: ProxySnapshot, after: ProxySnapshot) -> Iterator[ConfigChange]:
+    """Envoy is sent only weighted endpoints for UDP, which do not say whose they are."""
+
+    def shares(member: ProxySnapshot, port: int) -> str:
+        if port not in member.udp:
+            return "no listener"
+        return words.percentages([(names.cluster(name), weight) for name, weight in member.udp[port]]) or "no route"
+
+    for port in sorted({*before.udp, *after.udp}):
+        if (was := shares(before, port)) != (now := shares(after, port)):
+            yield ConfigChange(Topic.ROUTE, f"UDP port {port}", "", was, now, is_own=True)
 
 
 def _role(member: ProxySnapshot | None) -> str:

@@ -1,5 +1,6 @@
 """Changes to route tables, host by host and rule by rule."""
 
+import bisect
 import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,8 +9,8 @@ from envoy.config.route.v3.route_components_pb2 import Route, RouteMatch, Virtua
 from envoy.config.route.v3.route_pb2 import RouteConfiguration
 from envoy.extensions.filters.http.fault.v3.fault_pb2 import HTTPFault
 
-from controlplane.model.route import ANY_PATH, Retries
-from controlplane.model.words import ANY_REQUEST, percentages, request_match, retry_policy
+from controlplane.model.route import ANY_PATH, RequestMatch, Retries, TextMatch
+from controlplane.model.words import ANY_REQUEST, percentages, replacement, request_match, retry_policy
 from controlplane.render.filters.faults import FAULT_FILTER
 from controlplane.xds.resources import Resource
 from meshctl.inputs.rendered import decoded, request_match_of, retries_of, unpacked, with_inherited_retries
@@ -22,7 +23,8 @@ _HOST_TERMS = (
     Term[VirtualHost]("answers to", r"^domains$"),
     Term[VirtualHost]("attempt count header", r"^include_request_attempt_count$"),
 )
-_Rules = dict[tuple[bytes, int], Route]  # By match, and by how often that has come before.
+_Key = tuple[bytes, int]  # A match, and how often that has come before.
+_Rules = dict[_Key, Route]
 _Term = Term[Route]
 _Target = WeightedCluster.ClusterWeight
 
@@ -61,6 +63,10 @@ class RouteChanges:
     def _compare_host(self, name: str, before: bytes | None, after: bytes | None) -> list[ConfigChange | Implied]:
         host, _, port = name.rpartition(":")
         subject = f"other hosts on {name[1:]}" if name.startswith("|") else self._names.host(host, port)
+        lone = VirtualHost.FromString(before or after or b"") if None in (before, after) else VirtualHost()
+        if [route.name for route in lone.routes] == ["misdirected"]:  # In the table of another TLS listener.
+            words = f"is {'now' if after else 'no longer'} answered 421 on a connection for another name"
+            return [ConfigChange(Topic.ROUTE, subject, words)]
         if after is None:
             return [Implied(ConfigChange(Topic.ROUTE, subject, "loses its HTTP routes"), reach(subject, False))]
         old, new = VirtualHost.FromString(before or b""), VirtualHost.FromString(after)
@@ -112,9 +118,39 @@ class RouteChanges:
         for key in gone:
             yield change(old[key], SettingChange(f"rule removed; it was {summary(old[key])}"))
         kept = [successors[key] for key in old if key in successors]
-        if kept != (now := [key for key in new if key in kept]):
-            was, will_be = (" ".join(f"[{match_words(new[key].match)}]" for key in keys) for keys in (kept, now))
-            yield ConfigChange(Topic.ROUTE, subject, "order of rules", was, will_be)
+        if kept != (now := list(filter(set(kept).__contains__, new))):
+            if moved := _overtaking(kept, {key: request_match_of(new[key].match) for key in now}):
+                orders = (filter(moved.__contains__, keys) for keys in (kept, now))
+                was, will_be = (" ".join(f"[{match_words(new[key].match)}]" for key in keys) for keys in orders)
+                yield ConfigChange(Topic.ROUTE, subject, "order of rules", was, will_be)
+            elif old == new:
+                yield ConfigChange(Topic.ROUTE, subject, "rules change places, and no request fits two of them")
+
+
+def _overtaking(before: Sequence[_Key], after: dict[_Key, RequestMatch]) -> set[_Key]:
+    """The rules that have changed places with one that may fit the same request."""
+    places, seen, found = {key: place for place, key in enumerate(after)}, list[_Key](), set[_Key]()
+    for key in before:
+        place = bisect.bisect(seen, places[key], key=places.__getitem__)
+        if overtaken := [other for other in seen[place:] if _may_overlap(after[key], after[other])]:
+            found.update((key, *overtaken))
+        seen.insert(place, key)
+    return found
+
+
+def _may_overlap(one: RequestMatch, other: RequestMatch) -> bool:
+    named = ((dict(one.headers), other.headers), (dict(one.query), other.query))
+    pairs = [(own[name], text) for own, theirs in named for name, text in theirs if name in own]
+    pairs += [] if one.ignore_path_case or other.ignore_path_case else [(one.path, other.path)]
+    return all(_may_cover(*pair) or _may_cover(*pair[::-1]) for pair in pairs)
+
+
+def _may_cover(wider: TextMatch, narrower: TextMatch) -> bool:
+    if wider.kind == "exact":
+        return wider.text == narrower.text
+    if wider.kind == "segments":
+        return f"{narrower.text}/".startswith(f"{wider.text}/")
+    return wider.kind != "prefix" or narrower.text.startswith(wider.text)
 
 
 def _hosts_in(part: bytes) -> dict[str, bytes]:
@@ -181,7 +217,8 @@ def _action(names: Names, within: str, route: Route) -> str:
         case "redirect":
             to = route.redirect
             scheme, port = to.scheme_redirect and f"{to.scheme_redirect}://", to.port_redirect or ""
-            path = to.path_redirect or (to.prefix_rewrite and f"{to.prefix_rewrite}...")
+            prefix = to.prefix_rewrite or to.regex_rewrite.substitution
+            path = to.path_redirect or (prefix and f"{prefix}...")
             target = f"{scheme}{to.host_redirect or 'HOST'}{port and f':{port}'}{path or '/PATH'}"
             return f"redirects to {target} with {(301, 302, 303, 307, 308)[to.response_code]}"
     if route.route.cluster:
@@ -233,7 +270,7 @@ def _header_edits(direction: str, route: Route | _Target) -> str:
 def _path_rewrite(route: Route) -> str:
     by_pattern = route.route.regex_rewrite
     if route.route.HasField("regex_rewrite"):
-        return f"{by_pattern.pattern.regex} to {by_pattern.substitution}"
+        return replacement(by_pattern.pattern.regex, by_pattern.substitution)
     return route.route.prefix_rewrite or NONE
 
 

@@ -1,7 +1,7 @@
 """What is kept of a mesh before and after a change: each proxy's snapshot, and what things are called."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
@@ -9,14 +9,17 @@ from controlplane.config.istio.service_entry import ServiceEntry
 from controlplane.config.keys import AUTHORIZATION_POLICY, POD, RATE_LIMIT, SERVICE, SERVICE_ENTRY, ObjectKey
 from controlplane.config.kubernetes.service import Service
 from controlplane.config.rate_limit import RateLimit
+from controlplane.explain.gateway_api import managing_gateway
 from controlplane.explain.gateways import is_ingress_gateway, load_balancers
+from controlplane.explain.routes import udp_backends
+from controlplane.model import words
 from controlplane.model.access_rule import AccessRule
 from controlplane.model.balancer import ProviderName
 from controlplane.model.names import BLACK_HOLE_CLUSTER, INBOUND_PASSTHROUGH_CLUSTER, PASSTHROUGH_CLUSTER
 from controlplane.model.proxy import Proxy
 from controlplane.pipeline.compiler import Located
 from controlplane.pipeline.sidecar import routing_snapshot
-from controlplane.xds.resources import Snapshot
+from controlplane.xds.resources import Snapshot, View
 from meshctl.inputs.cluster import workload_of
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inspect.proxy_config.tables import ClusterName
@@ -33,6 +36,11 @@ class ProxySnapshot(NamedTuple):
     workload: str
     is_gateway: bool
     snapshot: Snapshot
+    is_managed: bool = False  # It comes and goes with its Gateway.
+    udp: Mapping[int, Sequence[tuple[str, int]]] = {}  # The backends of each port, with their weights.
+
+    def emptied(self) -> "ProxySnapshot":
+        return self._replace(snapshot=dict.fromkeys(self.snapshot, View()), udp={})
 
 
 class MeshSnapshot:
@@ -54,7 +62,13 @@ class MeshSnapshot:
         for pod in mesh.pods:
             if proxy := mesh.proxy_of(pod):
                 owner = mesh.inputs.written.owners.get(pod.key) or workload_of(mesh.raw(pod.key)) or pod.key
-                self.members[pod.key] = ProxySnapshot(owner.name, proxy.is_gateway, snapshot_of(proxy))
+                self.members[pod.key] = ProxySnapshot(
+                    owner.name,
+                    proxy.is_gateway,
+                    snapshot_of(proxy),
+                    managing_gateway(mesh.db, pod) is not None,
+                    udp_backends(mesh.db, proxy) if proxy.is_gateway else {},
+                )
         for namespace in namespaces:
             snapshot = snapshot_of(Proxy(ANY_WORKLOAD, namespace, ("192.0.2.1",), is_authenticated=True))
             self.members[POD.key(namespace, ANY_WORKLOAD)] = ProxySnapshot(ANY_WORKLOAD, False, snapshot)
@@ -106,10 +120,10 @@ class Names:
         """Where the host and port `within` are understood, a subset of theirs needs only its own name."""
         host, subset, port, direction = ClusterName.parse(name)
         if not direction:
-            return _FALLBACKS.get(name, name)
+            return _FALLBACKS.get(name) or words.cluster(name)
         if direction == "inbound":
             return f"the application, as {self.host(host, port)}"
-        subset = "the endpoint that was called" if subset == "*" else subset
+        subset = "the endpoint that was called" if subset == "*" else words.subset(subset)
         if (service := self.host(host, port)) == within:
             return subset or "all endpoints"
         return f"{service} {subset}".rstrip()

@@ -58,13 +58,12 @@ def convert_cluster(conversion: Conversion, cluster: KubeCluster, namespace: str
         conversion.copy_to("jwksRoots")(_field(jwks).at("data", "extra.pem"))
 
     for workload in workloads:
+        managed = labels(workload).get("gateway.istio.io/managed")
         if labels(workload).get("k8s-app") == "istio-cni-node":
             _node_agent(conversion, workload, {*trusted, "kube-system"})
-        elif _pod_labels(workload).get("app") == "ztunnel":
+        elif _pod_labels(workload).get("app") == "ztunnel" or managed == "istio.io-mesh-controller":  # Or a waypoint.
             conversion.no_match(_field(workload), hints.AMBIENT)
-        elif "gateway.istio.io/managed" in labels(workload):
-            conversion.no_match(_field(workload), "meshctl has no Gateway API; use Istio's Gateway and VirtualService")
-        elif _is_gateway(workload):
+        elif _is_gateway(workload) and managed is None:  # One that a Gateway manages needs no values.
             _gateway(conversion, workload, listed)
 
     settings = _settings(cluster, istiod)

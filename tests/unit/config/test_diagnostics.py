@@ -93,7 +93,7 @@ CASES = [
     (istio("WorkloadGroup", "a"), "UnsupportedKind", "kind"),
     (istio("VirtualServise", "a"), "UnsupportedKind", "kind"),
     (manifest("networking.istio.io/v2", "Gateway", "a"), "InvalidObject", "apiVersion"),
-    (manifest("gateway.networking.k8s.io/v1", "Gateway", "a"), "UnrelatedKind", "kind"),
+    (manifest("example.com/v1", "Gateway", "a"), "UnrelatedKind", "kind"),
 ]
 
 

@@ -7,9 +7,10 @@ from controlplane.config.routing.listener import GrantedSecret
 from controlplane.incremental import Database
 from controlplane.translate.checks import expiry, gateways
 from controlplane.translate.frontends.gatewayapi.backend_tls import client_certificate_fault
-from controlplane.translate.frontends.gatewayapi.classes import is_our_parent
+from controlplane.translate.frontends.gatewayapi.classes import gateway_behind, is_our_parent, our_gateway
 from controlplane.translate.frontends.gatewayapi.infrastructure import parameters, settled_infrastructure
 from controlplane.translate.frontends.gatewayapi.listeners import listeners_of
+from controlplane.translate.registry.namespaces import unseen_namespace
 
 
 def _check_listeners(db: Database, key: ObjectKey, report: Report) -> None:
@@ -46,6 +47,12 @@ def check_gateway(db: Database, gateway: Gateway, report: Report) -> None:
         _check_client_certificate(db, gateway, report)
 
 
+def unseen_by_gateway(db: Database, listener_set: ObjectKey) -> list[ObjectKey]:
+    """A ListenerSet's Namespace, if its Gateway may allow it by a label that is not in sight."""
+    gateway = our_gateway(db, key) if (key := gateway_behind(db, listener_set)) else None
+    return unseen_namespace(db, [gateway.listener_namespaces] if gateway else [], listener_set.namespace)
+
+
 def check_listener_set(db: Database, listener_set: ListenerSet, report: Report) -> None:
     key, parent, path = listener_set.meta.key, listener_set.parent, ("spec", "parentRef")
     if (is_ours := is_our_parent(db, key)) is False:
@@ -56,5 +63,5 @@ def check_listener_set(db: Database, listener_set: ListenerSet, report: Report) 
         report.add(Code.MISSING_GATEWAY, path, f"there is no {parent}", hint, [parent])
     elif listeners_of(db, key) is None:
         message = f"{parent} allows no ListenerSet from {key.namespace}; the object has no effect"
-        report.add(Code.REFUSED, path, message, "widen the Gateway's allowedListeners")
+        report.add(Code.REFUSED, path, message, "widen the Gateway's allowedListeners", unseen_by_gateway(db, key))
     _check_listeners(db, key, report)

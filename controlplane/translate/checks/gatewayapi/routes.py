@@ -7,23 +7,25 @@ from msgspec.structs import replace
 from controlplane.config.diagnostics import Code, Diagnostic, Report
 from controlplane.config.gatewayapi.references import Fault
 from controlplane.config.gatewayapi.route import Route
-from controlplane.config.keys import KUBERNETES_GATEWAY, LISTENER_SET, NAMESPACE, SERVICE, ObjectKey
+from controlplane.config.keys import KUBERNETES_GATEWAY, LISTENER_SET, SERVICE, ObjectKey
 from controlplane.config.kubernetes.service import Protocol
 from controlplane.config.routing.listener import GatewayListener
 from controlplane.config.routing.route_set import BackendRef, ParentRef, RouteSet
 from controlplane.incremental import Database, query
 from controlplane.translate.checks import gateways, hints
 from controlplane.translate.checks.gatewayapi import shadowing
+from controlplane.translate.checks.gatewayapi.listeners import unseen_by_gateway
 from controlplane.translate.checks.references import missing_host_hint
 from controlplane.translate.frontends.gatewayapi.backends import INVALID_KIND, backend_faults
 from controlplane.translate.frontends.gatewayapi.classes import gateway_behind, is_our_parent
 from controlplane.translate.frontends.gatewayapi.frontend import service_ports
 from controlplane.translate.frontends.gatewayapi.grants import NOT_PERMITTED
 from controlplane.translate.frontends.gatewayapi.listeners import listeners_of
+from controlplane.translate.registry.namespaces import unseen_namespace
 from controlplane.translate.routing.attachment import allows
 from controlplane.translate.routing.inputs import route_set_for
 from controlplane.translate.routing.mesh import merge_by_precedence, ranked_route_sets
-from controlplane.translate.tables import NAMESPACES, SERVICES
+from controlplane.translate.tables import SERVICES
 
 _NO_PARENT, _NOT_ALLOWED = "NoMatchingParent", "NotAllowedByListeners"
 
@@ -55,18 +57,17 @@ def _not_allowed(db: Database, routes: RouteSet, ref: ParentRef, named: list[Gat
         message = f"{ref.parent} has no listener{_asked_for(ref)} that takes {key.kind}s"
         return _fault(routes, ref, _NOT_ALLOWED, Code.REFUSED, message, "attach it to a listener for its protocol")
     message = f"{ref.parent} has no listener{_asked_for(ref)} that allows routes from {key.namespace}"
-    # A selector may pick the namespace by a label that is not in sight.
-    selectors = (listener.allowed.namespaces for listener in named if listener.allowed)
-    is_by_label = any(selector and not selector.is_by_name for selector in selectors)
-    namespace = NAMESPACE.key("", key.namespace)
-    absent = [namespace] if is_by_label and db.get(NAMESPACES, namespace) is None else []
+    absent = unseen_namespace(
+        db, (listener.allowed.namespaces for listener in named if listener.allowed), key.namespace
+    )
     return _fault(routes, ref, _NOT_ALLOWED, Code.REFUSED, message, "widen its allowedRoutes.namespaces", *absent)
 
 
 def _refused_by_gateway(db: Database, routes: RouteSet, ref: ParentRef) -> Fault | None:
     if (listeners := _listeners(db, ref.parent)) is None:
         message = f"{gateway_behind(db, ref.parent)} does not allow {ref.parent}"
-        return _fault(routes, ref, _NO_PARENT, Code.REFUSED, message, "widen the Gateway's allowedListeners")
+        hint, absent = "widen the Gateway's allowedListeners", unseen_by_gateway(db, ref.parent)
+        return _fault(routes, ref, _NO_PARENT, Code.REFUSED, message, hint, *absent)
     if not (named := [listener for listener in listeners if ref.names(listener.name, listener.port)]):
         message = f"{ref.parent} has no listener{_asked_for(ref)}"
         hint = f"it has {hints.listed(f'{own.name} ({own.port})' for own in listeners) or 'none'}"

@@ -175,7 +175,9 @@ def _addresses(gateway: Gateway, report: Report) -> tuple[str, ...]:
     usable, found = "Hostname" if gateway.service_hosts else "IPAddress", []
     for path, kind, value in gateway.addresses:
         if kind != usable and (kind != "Hostname" or value):
-            message = f"a Gateway takes IP addresses, or else the names of Services, and no {kind!r:.80} here"
+            message = f"meshctl does not support an address of the type {kind!r:.80}"
+            if kind == "IPAddress":
+                message = "a Gateway that names a Service by a Hostname has that Service's addresses, and no others"
             report.add(Code.UNSUPPORTED_FIELD, (*path, "type"), message, "remove this address")
         elif kind == "IPAddress" and value:
             try:

@@ -119,7 +119,9 @@ def _settled(db: Database, gateway: Gateway, listener: Listener, refusal: Fault 
         tls = listener_tls(db, listener, gateway.meta.key, validation, account)
     if tls.lacks_ca and not refusal:
         message, hint = "no CA can verify its clients", "correct the Gateway's tls.frontend"
-        refusal = _fault(listener, "NoValidCACertificate", Code.NO_EFFECT, "tls", message, hint)
+        reason, diagnostic = _fault(listener, "NoValidCACertificate", Code.NO_EFFECT, "tls", message, hint)
+        of_cas = (fault.diagnostic for fault in tls.faults if fault.diagnostic.path[:2] == ("spec", "tls"))
+        refusal = Fault(reason, replace(diagnostic, absent=tuple(key for own in of_cas for key in own.absent)))
     is_passed_through = listener.protocol == "TLS" and not listener.terminates_tls
     routing = GatewayListener(
         meta=listener.meta,

@@ -3,6 +3,7 @@
 import pytest
 import yaml
 
+from tests.support.gateway_objects import listener
 from tests.support.objects import manifest, service, workload
 from tests.unit.cli.tools.test_analyze import repository, settings  # noqa: F401
 
@@ -141,24 +142,21 @@ def test_a_setting_of_istio_has_its_own_line(repository):  # noqa: F811
 
 
 def gateway_of(name):
-    return manifest(API, "Gateway", "front", spec={"gatewayClassName": name})
+    return manifest(API, "Gateway", "front", spec={"gatewayClassName": name, "listeners": [listener()]})
 
 
 def gateway_class(controller):
     return manifest(API, "GatewayClass", "public", None, spec={"controllerName": controller})
 
 
-ROUTE = manifest(API, "HTTPRoute", "a", spec={"parentRefs": [{"name": "front"}]})
-
-
 @pytest.mark.parametrize(
-    ("others", "kinds"),
+    ("objects", "is_reported"),
     [
-        ([], ["HTTPRoute"]),
-        ([gateway_of("istio")], ["Gateway", "HTTPRoute"]),
-        ([gateway_of("public"), gateway_class("istio.io/gateway-controller")], ["Gateway", "HTTPRoute"]),
-        ([gateway_of("public"), gateway_class("example.com/other")], []),
+        ([gateway_of("istio")], False),
+        ([gateway_of("istio-waypoint")], True),
+        ([gateway_of("public"), gateway_class("istio.io/gateway-controller")], True),
+        ([gateway_of("public"), gateway_class("example.com/other")], False),
     ],
 )
-def test_the_gateway_api_is_reported_unless_it_is_another_controllers(found, others, kinds):
-    assert found(*others, ROUTE) == [("warning", kind, "kind") for kind in kinds]
+def test_a_class_of_istio_that_meshctl_does_not_take_over_is_reported(found, objects, is_reported):
+    assert found(*objects) == [("warning", "Gateway", "spec.gatewayClassName")] * is_reported
