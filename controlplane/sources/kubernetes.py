@@ -245,11 +245,10 @@ class _Reflector:
 
     async def run(self) -> None:
         if self.kind.is_often_absent:
-            # An API server that is starting forbids everything for a moment, and has yet to find its CRDs.
-            await self._source.has_usual_kinds.wait()
             if not await self._source.discovery[self.kind.group].may_exist():
                 self._replace([])
                 await self._until_installed()
+            await self._source.has_usual_kinds.wait()  # An API server that is starting forbids everything for a moment.
         while True:
             try:
                 delay = await self._follow()

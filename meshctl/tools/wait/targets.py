@@ -83,11 +83,11 @@ def all_of(cluster: KubeCluster, kinds: Sequence[Kind], namespace: str) -> list[
         targets += (
             WaitTarget(kind, item["metadata"].get("namespace", ""), item["metadata"]["name"]) for item in listed
         )
-    for kind, error in refusals.items():
+    for kind, refusal in refusals.items():
         # For the word "gateways", the right to one API's is enough.
         if not any(other.name == kind.name and other not in refusals for other in kinds):
-            raise error
-        tell("note", str(error))
+            raise refusal
+        tell("note", str(refusal))
     if targets:
         return targets
     place = f"namespace {namespace}" if namespace else "any namespace"

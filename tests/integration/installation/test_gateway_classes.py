@@ -8,7 +8,7 @@ from controlplane.config.gatewayapi.gateway import CONTROLLER
 from meshctl.install.objects import Ref
 from tests.support.components import eventually
 from tests.support.gateway_api import OLD_VERSION, install_crds
-from tests.support.gateway_objects import GROUP, api_object, api_route, rule, service_parent
+from tests.support.gateway_objects import GROUP, api_object, api_route, kubernetes_gateway, parent, rule, service_parent
 from tests.support.installation import MERGE, made_up_istio
 
 ISTIOS = "istio.io/gateway-controller"
@@ -46,6 +46,26 @@ def test_classes_come_with_the_crds_and_go_with_meshctl(site, control_planes):
     assert warnings(control_plane) == []
     assert "GatewayClass istio: deleted" in site.meshctl("uninstall").out
     assert controllers(site) == {"mine": CONTROLLER}
+
+
+@pytest.mark.slow
+def test_a_restart_rewrites_nothing(site, control_planes):
+    site.install()
+    install_crds(site.api)
+    control_plane = (start := control_planes("istio-system"))()
+    front, kinds = kubernetes_gateway(namespace="default", bound_to="absent.default"), "gc,gtw,httproute"
+    route = api_route("shop", rule("absent"), parents=[parent(namespace="default")], namespace="default")
+    site.api.apply(front, route)
+    eventually(lambda: site.meshctl("wait", "httproute/shop", "gc/meshctl", "gc/istio").status == 0)
+    eventually(lambda: read(site, "gtw/edge")["status"]["listeners"][0]["attachedRoutes"] == 1)
+    control_plane.process.terminate()
+    control_plane.process.wait()
+    before = read(site, kinds)["items"]
+    control_plane = start()
+    site.api.apply(gateway_class("later", CONTROLLER))
+    assert site.meshctl("wait", "gc/later").status == 0
+    assert [each for each in read(site, kinds)["items"] if each["metadata"]["name"] != "later"] == before
+    assert control_plane.metric("meshctl_status_writes_total") <= 1
 
 
 @pytest.mark.slow
