@@ -128,6 +128,11 @@ def isolated_matches(db: Database, on: IsolatedListeners, host: str) -> list[Mat
     return [group for hosts in host_tiers(on, host) for group in _matches_of(db, on, hosts)]
 
 
+def own_matches(db: Database, on: IsolatedListeners, host: str) -> list[MatchGroup]:
+    """Without those that the host has from wider names."""
+    return _matches_of(db, on, host_tiers(on, host)[0])
+
+
 @query
 def _has_matches(db: Database, on: IsolatedListeners, host: str) -> bool:
     return bool(_matches_of(db, on, (host,)))

@@ -35,6 +35,7 @@ from controlplane.translate.routing.isolated_hosts import (
     IsolatedListeners,
     host_shards,
     isolated_matches,
+    own_matches,
     routed_hosts,
 )
 from controlplane.translate.routing.listeners import RouteTablePlan, admitted_hosts, merged_listeners, port_tables
@@ -238,8 +239,9 @@ def _shared_hosts(db: Database, table: RouteTablePlan) -> TableHosts:
 
 
 def _oldest_first(db: Database, plan: HostPlan) -> list[Attachment]:
-    """The route sets that have rules on the host."""
-    keys = {found.owner for group in merged_matches(db, plan).winners for found in group.matches}
+    """The route sets that have rules for the host. An old one for a wider name lends its age to no other."""
+    groups = own_matches(db, plan.isolated, plan.host) if plan.isolated else merged_matches(db, plan).winners
+    keys = {found.owner for group in groups for found in group.matches}
     return oldest_first(Attachment.of(route_set) for key in keys if (route_set := route_set_at(db, key)))
 
 
