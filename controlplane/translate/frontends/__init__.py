@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from controlplane.config.diagnostics import Diagnostic, FieldPath, Report
 from controlplane.config.keys import GroupKind, ObjectKey
 from controlplane.config.kubernetes.reported import Reported
+from controlplane.config.meta import Visibility
 from controlplane.config.routing.backend_policy import ClientTls, TlsClient
 from controlplane.config.routing.listener import GatewayListener
 from controlplane.config.routing.route_set import HttpRule, RouteSet
@@ -42,6 +43,10 @@ class RouteKind:
     def http_rules(self, db: Database, route_set: RouteSet) -> Sequence[HttpRule]:
         """The rules in force, in order, with references followed."""
         return route_set.http
+
+    def visibility_for(self, route_set: RouteSet, host: str) -> Visibility:
+        """That of `for_host`, which need not then be asked for the route sets of every other namespace."""
+        return route_set.visibility
 
     def for_host(self, db: Database, route_set: RouteSet, host: str) -> RouteSet:
         """The route set as sidecars have it for one host."""

@@ -126,6 +126,10 @@ def gateway_route_set(db: Database, key: ObjectKey) -> RouteSet | None:
     return ROUTE_KINDS[key.group_kind].on_gateway(db, key)
 
 
+def is_for_namespace(route_set: RouteSet, host: str, namespace: str) -> bool:
+    return ROUTE_KINDS[route_set.meta.key.group_kind].visibility_for(route_set, host).includes(namespace)
+
+
 def route_set_for(db: Database, route_set: RouteSet, host: str) -> RouteSet:
     """As sidecars have it for one host."""
     return ROUTE_KINDS[route_set.meta.key.group_kind].for_host(db, route_set, host)

@@ -10,7 +10,7 @@ from controlplane.config.meta import Visibility
 from controlplane.config.routing.route_set import ConnectionRule, RouteSet
 from controlplane.incremental import Database, query
 from controlplane.model.names import host_covers, hosts_overlap, wildcard_key, wildcard_keys
-from controlplane.translate.routing.inputs import exported_to, http_rules, route_index, route_set_for
+from controlplane.translate.routing.inputs import exported_to, http_rules, is_for_namespace, route_index, route_set_for
 from controlplane.translate.routing.precedence import by_precedence
 from controlplane.translate.routing.selection import Loser, LossReason, RouteContext, RuleMatch, Selection, matches_for
 
@@ -94,11 +94,13 @@ def ranked_route_sets(db: Database, namespace: str, host: str, or_within: bool =
     def rank(route_set: RouteSet) -> int:
         return _best_specificity(route_set.mesh_hosts, host, or_within)
 
-    found = (routes for key in _keys(host) for routes in _BY_HOST.find(db, key) if rank(routes))
-    filed = {routes.meta: route_set_for(db, routes, host) for routes in found}
-    hidden = (meta.key for meta, routes in filed.items() if not routes.visibility.includes(namespace))
+    filed = {routes.meta: routes for key in _keys(host) for routes in _BY_HOST.find(db, key) if rank(routes)}
+    visible = (
+        route_set_for(db, routes, host) for routes in filed.values() if is_for_namespace(routes, host, namespace)
+    )
+    hidden = (meta.key for meta, routes in filed.items() if not is_for_namespace(routes, host, namespace))
     return Selection(
-        sorted(exported_to(namespace, filed.values()), key=rank, reverse=True),
+        sorted(exported_to(namespace, visible), key=rank, reverse=True),
         (Loser(FieldRef(key), LossReason.NOT_EXPORTED) for key in hidden),
     )
 

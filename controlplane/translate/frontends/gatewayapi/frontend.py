@@ -39,9 +39,14 @@ class _Routes(RouteKind):
     def on_gateway(self, db: Database, key: ObjectKey) -> RouteSet | None:
         return resolved(db, route, True) if (route := db.get(self.table, key)) else None
 
-    def for_host(self, db: Database, route_set: RouteSet, host: str) -> RouteSet:
+    def visibility_for(self, route_set: RouteSet, host: str) -> Visibility:
         """A route in another namespace than its Service is a consumer's, and is for that namespace's callers alone."""
-        route, namespace = db.get(self.table, route_set.meta.key), route_set.meta.namespace
+        namespace = route_set.meta.namespace
+        is_consumers = any(ref.host == host and ref.parent.namespace != namespace for ref in route_set.parent_refs)
+        return Visibility(frozenset({namespace}) if is_consumers else None)
+
+    def for_host(self, db: Database, route_set: RouteSet, host: str) -> RouteSet:
+        route = db.get(self.table, route_set.meta.key)
         refs = tuple(ref for ref in route_set.parent_refs if ref.host == host)
         ports = {port for ref in refs for port in service_ports(db, ref)}
         if route is None or not ports:
@@ -58,7 +63,7 @@ class _Routes(RouteKind):
             routes,
             hosts=(host,),
             host_fields=(refs[0].path,),
-            visibility=Visibility(None if refs[0].parent.namespace == namespace else frozenset({namespace})),
+            visibility=self.visibility_for(route_set, host),
             http=tuple(http),
             tcp=tuple(tcp),
             tls=tuple(tls),
