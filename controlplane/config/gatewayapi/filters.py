@@ -217,13 +217,15 @@ def _redirect(spec: _RedirectSpec, prefix: str | None) -> route.Redirect:
     return route.Redirect(spec.status_code, spec.scheme or "", spec.hostname, port, drops_port=True, **path)
 
 
-def _cors(spec: _CorsSpec) -> route.Cors:
+def _cors(spec: _CorsSpec, report: Report) -> route.Cors:
+    exposed = tuple(name for name in spec.expose_headers if name != "*" or not spec.allow_credentials)
+    if exposed != spec.expose_headers:
+        message = "with allowCredentials, a star exposes no header; it is left out"
+        report.add(Code.NO_EFFECT, spec.at("exposeHeaders"), message, "name each header")
     # Envoy answers a lone star with what was asked for, which is what a request with credentials needs.
     methods, headers = (("*",) if "*" in names else names for names in (spec.allow_methods, spec.allow_headers))
     max_age = Nanoseconds(spec.max_age * 10**9)
-    return route.Cors(
-        spec.allow_origins, methods, headers, spec.expose_headers, max_age, spec.allow_credentials or None, False
-    )
+    return route.Cors(spec.allow_origins, methods, headers, exposed, max_age, spec.allow_credentials or None, False)
 
 
 def filters(
@@ -244,7 +246,7 @@ def filters(
             headers=route.Headers(request, response, authority),
             rewrite=_rewrite(rewrite, prefix) if rewrite else None,
             redirect=_redirect(redirect.request_redirect, prefix) if redirect.request_redirect else None,
-            cors=_cors(cors) if cors else None,
+            cors=_cors(cors, report) if cors else None,
             mirrors=[spec.request_mirror for spec in specs if spec.request_mirror],
         )
     except _Unusable as error:

@@ -60,7 +60,6 @@ class Route(Value, frozen=True):
     backends: tuple[Backend, ...]
     extensions: tuple[Reference, ...]
     invalid_rules: tuple[FieldPath, ...]
-    has_valid_rule: bool
     problems: tuple[Diagnostic, ...]
 
     @property
@@ -183,9 +182,9 @@ class _Parser:
         self._extensions += (reference.reference("", self.meta.namespace) for reference in references)
         return filters.filters(specs, supported, prefix, self.report)
 
-    def _http_destination(self, spec: _HttpBackendSpec) -> Destination:
+    def _backend_headers(self, spec: _HttpBackendSpec) -> Headers | None:
         own = self._filters(spec.filters, filters.OF_BACKENDS, None)
-        return self._destination(spec, spec.weight, own.headers if own else None)
+        return own.headers if own else None
 
     def _matches(self, spec: _HttpRuleSpec | _GrpcRuleSpec) -> tuple[Match, ...]:
         every = HttpMatchSpec() if isinstance(spec, _HttpRuleSpec) else GrpcMatchSpec()
@@ -197,13 +196,16 @@ class _Parser:
         is_grpc, found = isinstance(spec, _GrpcRuleSpec), self._matches(spec)
         supported = filters.OF_GRPC_RULES if is_grpc else filters.OF_HTTP_RULES
         own = self._filters(spec.filters, supported, _only_prefix(found, len(spec.matches))) if found else None
-        destinations = tuple(map(self._http_destination, spec.backend_refs))
+        edits = [self._backend_headers(to) for to in spec.backend_refs]
+        destinations = tuple(
+            self._destination(to, to.weight, its) for to, its in zip(spec.backend_refs, edits, strict=True)
+        )
         rule = HttpRule(self.report.source(spec.where), spec.name, found, is_grpc=is_grpc)
         if own is None or "filters" in spec.broken or ("backend_refs" in spec.broken and not destinations):
             self._invalid.append(spec.where)
             return rule
-        self._has_valid_rule = True
-        if len(found) < len(spec.matches) or "backend_refs" in spec.broken:
+        self._has_valid_rule |= bool(own.redirect) or not edits or any(edits)
+        if len(found) < len(spec.matches) or "backend_refs" in spec.broken or not all(edits):
             self._invalid.append(spec.where)
         options = replace(
             _timing(spec) if isinstance(spec, _HttpRuleSpec) else RuleOptions(),
@@ -248,13 +250,15 @@ class _Parser:
             refs.append(ParentRef(path, key, parent.section_name, parent.port, host))
         parents = tuple(dict.fromkeys(MESH if ref.host else ref.parent for ref in refs))
         fields = tuple(spec.at("hostnames", at) if host != "*" else spec.where for at, host in enumerate(hosts))
+        is_valid = self._has_valid_rule or not (self._invalid or "rules" in spec.broken)
         return Route(
-            route_set=RouteSet(self.meta, parents, hosts, fields, parent_refs=tuple(refs), **rules),
+            route_set=RouteSet(
+                self.meta, parents, hosts, fields, parent_refs=tuple(refs), has_valid_rule=is_valid, **rules
+            ),
             parents=tuple(written),
             backends=tuple(self._backends),
             extensions=tuple(self._extensions),
             invalid_rules=tuple(self._invalid),
-            has_valid_rule=self._has_valid_rule or not (self._invalid or "rules" in spec.broken),
             problems=tuple(self.report.diagnostics),
         )
 

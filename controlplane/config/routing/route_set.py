@@ -155,6 +155,7 @@ class RouteSet(Value, frozen=True, cache_hash=True):
     tls: tuple[ConnectionRule, ...] = ()
     backend_refs: tuple[BackendRef, ...] = ()
     parent_refs: tuple[ParentRef, ...] = ()
+    has_valid_rule: bool = True
 
     @property
     def mesh_hosts(self) -> tuple[str, ...]:

@@ -100,7 +100,7 @@ def report_conflicts(db: Database, parents: Iterable[ObjectKey], report: Report)
 
 
 @query
-def _gateway_namespaces(db: Database, parent: ObjectKey) -> frozenset[str]:
+def gateway_namespaces(db: Database, parent: ObjectKey) -> frozenset[str]:
     """Keeps a gateway's rollout, which changes its pods' labels, from re-running the checks of every backend."""
     return frozenset(workload.namespace for workload in gateways_of(db, parent))
 
@@ -108,7 +108,7 @@ def _gateway_namespaces(db: Database, parent: ObjectKey) -> frozenset[str]:
 def check_backend(db: Database, ref: BackendRef, parent: ObjectKey, report: Report) -> None:
     if (service := db.get(SERVICES, ref.service)) is None:
         return
-    for home in _gateway_namespaces(db, parent):
+    for home in gateway_namespaces(db, parent):
         if not service.visibility.includes(home):
             message = f"{ref.service} is not exported to the gateway in {home}; its requests get 503"
             report.add(

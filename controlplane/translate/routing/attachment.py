@@ -11,8 +11,9 @@ _SHARDS = 256
 
 
 def _filed(routes: RouteSet) -> list[tuple[tuple[ObjectKey, int], Attachment]]:
+    """A route that is not accepted is not counted, though its requests are answered 500."""
     shard, attachment = shard_of(f"{routes.meta.namespace}/{routes.meta.name}", _SHARDS), Attachment.of(routes)
-    return [((ref.parent, shard), attachment) for ref in routes.parent_refs if not ref.host]
+    return [((ref.parent, shard), attachment) for ref in routes.parent_refs if routes.has_valid_rule and not ref.host]
 
 
 _BY_PARENT = precedence_index(_filed)

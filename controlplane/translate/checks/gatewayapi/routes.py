@@ -22,6 +22,7 @@ from controlplane.translate.frontends.gatewayapi.frontend import service_ports
 from controlplane.translate.frontends.gatewayapi.grants import NOT_PERMITTED
 from controlplane.translate.frontends.gatewayapi.listeners import listeners_of
 from controlplane.translate.registry.namespaces import unseen_namespace
+from controlplane.translate.registry.services import definitions
 from controlplane.translate.routing.attachment import allows
 from controlplane.translate.routing.inputs import route_set_for
 from controlplane.translate.routing.mesh import merge_by_precedence, ranked_route_sets
@@ -115,11 +116,13 @@ def _refused_by_service(db: Database, route_set: RouteSet, ref: ParentRef) -> Fa
         message = f"{ref.parent} has no port{_asked_for(ref)} with a protocol that {routes.meta.key.kind}s are for"
         return _fault(routes, ref, _NOT_ALLOWED, Code.NO_EFFECT, message, "set the port's appProtocol")
     # It is no mistake for a consumer to override public rules, so a public route is judged among public ones.
+    undecided = set(ports)
     for rival in ranked_route_sets(db, min(routes.visibility.namespaces or [""]), ref.host).winners:
-        if rival.meta == routes.meta:
+        if rival.meta == routes.meta or not undecided:
             break
-        is_merged = of_http and merge_by_precedence(rival, routes)
-        if not is_merged and (lost := ports & _ports_with_rules(db, rival, ref, of_http)):
+        lost = undecided & _ports_with_rules(db, rival, ref, of_http)
+        undecided -= lost  # Where an older route wins, this one is merged with it.
+        if lost and not (of_http and merge_by_precedence(rival, routes)):
             message = (
                 f"sidecars use the rules of {rival.meta.key} for port {min(lost)} of {ref.parent}, since it is older"
             )
@@ -139,6 +142,12 @@ def refusal(db: Database, route: Route, ref: ParentRef) -> Fault | None:
     return refused_by(db, route.route_set, ref)
 
 
+@query
+def _is_hidden(db: Database, backend: ObjectKey, namespace: str) -> bool:
+    found = [db.get(SERVICES, backend)] if backend.is_a(SERVICE) else definitions(db, backend.name)
+    return not any(service and service.visibility.includes(namespace) for service in found)
+
+
 def unresolved(db: Database, route: Route, ref: ParentRef) -> Iterator[Fault]:
     """What the route names that cannot be used for a parent of ours."""
     on_gateway = not ref.parent.is_a(SERVICE)
@@ -150,8 +159,15 @@ def unresolved(db: Database, route: Route, ref: ParentRef) -> Iterator[Fault]:
         )
     report, invalid = Report(route.meta.key), {fault.diagnostic.path for fault in faults}
     for path, key, port in route.backends:
-        if on_gateway and path not in invalid:
+        if path in invalid:
+            continue
+        if on_gateway and key.is_a(SERVICE):
             gateways.check_backend(db, BackendRef(path, key, port), ref.parent, report)
+        else:
+            for home in sorted(gateways.gateway_namespaces(db, ref.parent)) if on_gateway else [route.meta.namespace]:
+                if _is_hidden(db, key, home):
+                    message = f"{key.name} is not exported to {home}; the requests of proxies there get 503"
+                    report.add(Code.MISSING_HOST, path, message, "widen its exportTo")
     yield from (Fault(NOT_PERMITTED, diagnostic) for diagnostic in report.diagnostics)
 
 
@@ -182,7 +198,9 @@ def check(db: Database, route: Route, report: Report) -> None:
             if ref.host:
                 report.diagnostics += shadowing.in_mesh(db, route.route_set, ref)
             else:
-                report.diagnostics += shadowing.on_listeners(db, route.route_set, _listeners(db, ref.parent) or ())
+                listeners = _listeners(db, ref.parent) or ()
+                report.diagnostics += shadowing.on_listeners(db, route.route_set, listeners)
+                report.diagnostics += shadowing.on_narrower_listeners(db, route.route_set, listeners)
         else:
             _check_unknown_parent(db, ref, report)
     gateways.report_conflicts(db, [ref.parent for ref in refs if not ref.host], report)

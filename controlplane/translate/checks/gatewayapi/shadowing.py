@@ -1,14 +1,17 @@
-"""Matches of routes that take no request, since an equal one comes first."""
+"""Matches and hosts of routes that take no request, since an equal match or another listener comes first."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from controlplane.config.diagnostics import Code, Diagnostic, field_name
 from controlplane.config.keys import ObjectKey
-from controlplane.config.routing.listener import GatewayListener
+from controlplane.config.routing.listener import GatewayListener, Traffic
 from controlplane.config.routing.route_set import MESH, ParentRef, RouteSet
 from controlplane.incremental import Database, query
+from controlplane.model.names import host_covers, most_specific_host
 from controlplane.model.proxy import Scope
+from controlplane.translate.frontends.gatewayapi.classes import gateway_behind
+from controlplane.translate.frontends.gatewayapi.listeners import gateway_listeners
 from controlplane.translate.routing.attachment import attaches
 from controlplane.translate.routing.isolated_hosts import IsolatedListeners, host_tiers, ordered_matches
 from controlplane.translate.routing.mesh import select_http
@@ -44,6 +47,35 @@ def on_listeners(db: Database, routes: RouteSet, listeners: Iterable[GatewayList
             for host in listener.admitted(routes.meta.namespace, routes.hosts):
                 for rank in ranks:
                     yield from _on_listener(db, on, host_tiers(on, host)[0], rank).get(routes.meta.key, ())
+
+
+@query
+def _by_hostname(db: Database, gateway: ObjectKey, port: int) -> dict[str, GatewayListener]:
+    on_port = (own for own in gateway_listeners(db, gateway) if own.port == port and own.traffic is not Traffic.UDP)
+    return {listener.hosts[0].pattern: listener for listener in on_port}
+
+
+@query
+def _listener_for(db: Database, gateway: ObjectKey, port: int, host: str) -> GatewayListener | None:
+    """Keeps one more listener from having every route checked again."""
+    listeners = _by_hostname(db, gateway, port)
+    return listeners.get(most_specific_host(host, listeners) or "")
+
+
+def on_narrower_listeners(db: Database, routes: RouteSet, listeners: Iterable[GatewayListener]) -> Iterator[Diagnostic]:
+    """The hosts that a route names on a wildcard listener, and that belong to a listener which it is not on."""
+    for listener in listeners:
+        pattern, gateway = listener.hosts[0].pattern, gateway_behind(db, listener.parent)
+        if not (gateway and pattern.startswith("*") and attaches(db, listener, routes)):
+            continue
+        for host, path in zip(routes.hosts, routes.host_fields, strict=True):
+            is_within = host != pattern and host_covers(pattern, host)
+            owner = _listener_for(db, gateway, listener.port, host) if is_within else None
+            # One that lacks a certificate allows nothing for now, and says so itself.
+            if owner and owner.allowed and owner.allowed.kinds and not attaches(db, owner, routes):
+                message = f"on port {listener.port}, {host} belongs to the listener {owner.name} of {owner.parent}"
+                hint = "attach the route to that listener"
+                yield Diagnostic(Code.SHADOWED_RULE, routes.meta.key, path, f"{message}; here it is never used", hint)
 
 
 @query

@@ -60,7 +60,7 @@ def _parent_conditions(db: Database, route: Route, ref: ParentRef) -> Iterator[S
     told, refusal = findings(db, route.meta.key), routes.refusal(db, route, ref)
     unresolved = list(routes.unresolved(db, route, ref))
     faults = [refusal] if refusal and refusal.reason else []
-    if not route.has_valid_rule:
+    if not route.route_set.has_valid_rule:
         faults += (Fault(UNSUPPORTED, problem) for problem in _under(route.problems, ("spec", "rules")))
     yield condition(ACCEPTED, faults, route.problems)
     yield condition(RESOLVED_REFS, unresolved)
@@ -160,6 +160,12 @@ def _gateway_status(db: Database, gateway: Gateway) -> Status:
     return Status(tuple(conditions), listeners, attached_listener_sets=sets, addresses=reachable.addresses)
 
 
+@query
+def _has_infrastructure_faults(db: Database, gateway: ObjectKey) -> bool:
+    """Keeps a Gateway's new port from recomputing the status of all its ListenerSets."""
+    return bool((settled := settled_infrastructure(db, gateway)) and settled.faults)
+
+
 def _listener_set_status(db: Database, listener_set: ListenerSet) -> Status:
     told = findings(db, listener_set.meta.key)
     if (settled := listeners_of(db, listener_set.meta.key)) is None:
@@ -169,6 +175,9 @@ def _listener_set_status(db: Database, listener_set: ListenerSet) -> Status:
     invalid = _names(listeners, PROGRAMMED)
     accepted = _accepted(invalid, len(invalid) < len(listeners), told)
     unusable = StatusCondition(PROGRAMMED, "False", NOT_VALID, accepted.message)
+    if _has_infrastructure_faults(db, listener_set.parent):
+        accepted = StatusCondition(ACCEPTED, "False", "ParentNotAccepted", f"{listener_set.parent} is not accepted")
+        unusable = StatusCondition(PROGRAMMED, "False", INVALID, accepted.message)
     return Status((accepted, condition(PROGRAMMED, ()) if accepted.status == "True" else unusable), listeners)
 
 
