@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from controlplane.config.diagnostics import FieldPath
 from controlplane.config.kinds import Origin
 from controlplane.config.schema.documents import Document
-from meshctl.inputs.raw import at, list_at, text_at
+from meshctl.inputs.raw import at, list_at, map_at, text_at
 from meshctl.inputs.reading import Manifest, origin_of
 
 
@@ -48,9 +48,14 @@ def patched_at(manifest: Manifest, field: FieldPath) -> tuple[str, int] | None:
     """The file and line of the patch that gives a field its value, if the object's own file does not."""
     built = manifest.content
     path = next(field[:n] for n in range(len(field), -1, -1) if not n or at(built, *field[:n]) is not None)
-    if path in manifest.origin.lines or at(built, "kind") == "Secret":  # Nothing tells that a patch is a Secret's.
+    if at(built, "kind") == "Secret":  # Nothing tells that a patch is a Secret's.
         return None
     value, name = at(built, *path), text_at(built, "metadata", "name")
+    if path in manifest.origin.lines:
+        # A reference, such as a route's parent or backend, is reported whole, whichever of its fields is at fault.
+        is_reference = any(str(step).endswith(("Ref", "Refs")) for step in path[-2:])
+        within = (patched_at(manifest, (*path, inner)) for inner in map_at(value) if is_reference)
+        return next(filter(None, within), None)
     for file, document in manifest.patches:
         patch = document.content
         is_for_it = at(patch, "kind") == at(built, "kind") and text_at(patch, "metadata", "name") in name

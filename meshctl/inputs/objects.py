@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from controlplane.config.keys import NAMESPACE, POD, SECRET, SERVICE, ObjectKey
+from controlplane.config.keys import KUBERNETES_GATEWAY, NAMESPACE, POD, SECRET, SERVICE, ObjectKey
 from controlplane.config.kinds import KINDS, Parsed, kind_written
 from controlplane.config.kubernetes.endpoint_slice import EndpointSlice
 from controlplane.config.kubernetes.pod import Pod
@@ -195,6 +195,8 @@ def in_place_of(raw: Object, earlier: Object) -> Object:
     """The object with the age of the one that it replaces, and a Service's addresses. A new one is the youngest."""
     created = text_at(earlier, "metadata", "creationTimestamp") if earlier else _NEWEST
     raw = with_fields(raw, "metadata", creationTimestamp=created)
+    if group_and_kind(raw) == KUBERNETES_GATEWAY:  # Its proxies' objects name it by this.
+        raw = with_fields(raw, "metadata", uid=text_at(earlier, "metadata", "uid"))
     address = at(raw, "spec", "clusterIP")
     is_same_address = not at(raw, "spec", "clusterIPs") and (not address or address == at(earlier, "spec", "clusterIP"))
     if group_and_kind(raw) != SERVICE or not is_same_address:

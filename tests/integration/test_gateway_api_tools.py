@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from meshctl.kube import KubeCluster
-from tests.support.gateway_objects import api_route, backend, kubernetes_gateway, listener, prefix, rule
-from tests.support.objects import manifest
+from tests.support.gateway_objects import NAME_LABEL, api_route, backend, kubernetes_gateway, listener, prefix, rule
+from tests.support.objects import manifest, port, service
 
 BOUND = kubernetes_gateway(listener(port=18080), bound_to="ingress.istio-system.svc.cluster.local")
 SHOP = api_route("shop", rule("reviews", match=prefix("/reviews")), hostnames=["shop.test"])
@@ -36,6 +36,24 @@ def test_trace_and_diff_read_a_cluster(run):
     )
     [change] = run("diff", "-f-", files=[shifted])["changes"]
     assert (change["before"], change["after"]) == ("reviews:9080 100%", "reviews:9080 75%, legacy:9080 25%")
+
+
+@pytest.mark.slow
+def test_diff_takes_a_managed_gateway_as_the_cluster_has_it(gateway_api_mesh, run):
+    own = kubernetes_gateway(name="own", namespace="book")
+    front = service("own-meshctl", None, [port("tcp-80", 80)], selector={NAME_LABEL: "own"})
+    gateway_api_mesh.apply(front)
+    gateway_api_mesh.api.kubectl("apply", "--server-side", "-f-", stdin=yaml.safe_dump(own))  # As Flux does.
+    try:
+        assert not run("diff", "-f-", files=[own])["summary"]["differences"]
+        wider = kubernetes_gateway(listener(), listener("more", 81), name="own", namespace="book")
+        report = run("diff", "-f-", files=[wider])
+        assert [change["object"]["kind"] for change in report["objects"]] == ["Gateway"]
+        texts = "\n".join(change["text"] for change in report["changes"])
+        assert "listener 0.0.0.0_81: now takes HTTP" in texts and "now reaches own-meshctl:81" in texts
+        assert "own-meshctl:80" not in texts
+    finally:
+        gateway_api_mesh.api.kubectl("delete", "-f-", stdin=yaml.safe_dump(own))
 
 
 @pytest.mark.slow

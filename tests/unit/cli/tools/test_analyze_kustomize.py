@@ -9,6 +9,8 @@ import yaml
 
 from meshctl.cli import main
 from tests.support.components import require
+from tests.support.gateway_objects import rule
+from tests.support.gateway_shop import APPS, EDGE, on_edge
 from tests.support.objects import destination_rule, gateway, manifest, route, server, service, virtual_service, workload
 from tests.unit.cli.tools.test_analyze import TYPO, repository  # noqa: F401
 
@@ -78,6 +80,17 @@ def test_a_patched_field_is_reported_in_the_patch(repo, text, entry, file, sourc
     kustomization(repo, "prod", resources=["../base"], patches=[entry])
     [finding] = repo.report()["diagnostics"]
     assert (finding["code"], finding["file"], finding["source"].strip()) == ("MissingSubset", f"prod/{file}", source)
+
+
+def test_a_patched_field_of_a_reference_is_reported_in_the_patch(repo):
+    repo.write("routes/all.yaml", *APPS, EDGE, on_edge("shop", rule("a")))
+    kustomization(repo, "routes", resources=["all.yaml"])
+    repo.write("prod/patch.yaml", "- op: replace\n  path: /spec/rules/0/backendRefs/0/port\n  value: 81\n")
+    kustomization(
+        repo, "prod", resources=["../routes"], patches=[{"path": "patch.yaml", "target": {"kind": "HTTPRoute"}}]
+    )
+    [finding] = repo.report("prod")["diagnostics"]
+    assert (finding["code"], finding["file"], finding["line"]) == ("MissingPort", "prod/patch.yaml", 3)
 
 
 def test_a_patch_inside_the_kustomization_has_its_line(repo):
