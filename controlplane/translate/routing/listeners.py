@@ -177,6 +177,10 @@ def merged_listeners(db: Database, workload: GatewayWorkload) -> MergedListeners
         listeners.sort(key=lambda listener: listener.is_implicit and not listener.has_tls)
         isolated = {listener.hosts[0].pattern for listener in listeners if listener.is_isolated}
         for listener in listeners:
+            holder = owners.get(listener.hosts[0].pattern) if listener.is_isolated and listener.routes_by_sni else None
+            if holder:  # A listener that loses its host name has no name within it either.
+                losers.append(Loser(listener.source(), LossReason.SNI_TAKEN, holder.source.key, holder.name, listener))
+                continue
             for claim in _claims(db, workload.namespace, listener, losers):
                 if listener.is_isolated and listener.routes_by_sni and not _is_own(claim, isolated):
                     continue

@@ -4,7 +4,7 @@ import pytest
 
 from controlplane.model.proxy import Proxy
 from controlplane.translate.frontends.gatewayapi import frontend
-from controlplane.xds.resources import CDS, RDS
+from controlplane.xds.resources import CDS, LDS, RDS
 from tests.support.compiled import Compiled
 from tests.support.gateway_objects import (
     EVERYWHERE,
@@ -25,11 +25,14 @@ from tests.support.objects import (
     annotated,
     external_name,
     gateway,
+    istio,
     pod,
     port,
     route,
+    server,
     service,
     service_entry,
+    to,
     virtual_service,
 )
 from tests.unit.translate.test_gateway_api import EDGE, HEALTHY, NEW, OLD, REVIEWS, reasons, status
@@ -62,6 +65,30 @@ def test_a_route_that_is_merged_with_the_oldest_has_not_lost_to_a_virtual_servic
     compiled = Compiled(REVIEWS, old, new, virtual_service("reviews", route("reviews", port=9080), created=BETWEEN))
     assert of_route(compiled, new) == HEALTHY
     assert [found.subject.kind for found in compiled.diagnostics()] == ["VirtualService"]
+
+
+def test_a_route_that_loses_only_some_callers_is_accepted():
+    written = api_route("a", rule("reviews"), parents=ON_REVIEWS, created=NEW)
+    for_some = route("reviews", port=9080, match=[{"sourceLabels": {"app": "tester"}}])
+    compiled = Compiled(REVIEWS, written, virtual_service("reviews", for_some, created=OLD))
+    assert of_route(compiled, written) == HEALTHY | {"meshctl.io/Conflicted": "Conflicted"}
+
+
+def test_a_listener_that_loses_its_wildcard_takes_no_name_within_it():
+    labels = {NAME_LABEL: "edge", "meshctl.io/proxy": "gateway"}
+    passing = server("*.test", number=443, protocol="TLS", tls={"mode": "PASSTHROUGH"})
+    rules = [{"match": [{"sniHosts": ["*.test"]}], "route": [to("reviews", port=9000)]}]
+    compiled = Compiled(
+        REVIEWS,
+        pod("edge", "10.0.0.9", labels, "istio-system"),
+        gateway("front", passing, selector=labels, created=OLD),
+        istio("VirtualService", "all", hosts=["*.test"], gateways=["front"], tls=rules),
+        kubernetes_gateway(passthrough(hostname="*.test"), created=NEW),
+        api_route("a", rule("reviews"), kind="TLSRoute", hostnames=["a.test"]),
+    )
+    chains = compiled.get(LDS, "0.0.0.0_443", EDGE).filter_chains
+    assert [chain.filter_chain_match.server_names for chain in chains] == [["*.test"]]
+    assert compiled.problems() == [("Conflict", "spec.listeners[0].hostname")]
 
 
 @pytest.mark.parametrize(("kind", "shape"), [("HTTPRoute", listener), ("TLSRoute", passthrough)])

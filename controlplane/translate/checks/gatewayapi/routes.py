@@ -10,8 +10,9 @@ from controlplane.config.gatewayapi.route import Route
 from controlplane.config.keys import KUBERNETES_GATEWAY, LISTENER_SET, SERVICE, ObjectKey
 from controlplane.config.kubernetes.service import Protocol
 from controlplane.config.routing.listener import GatewayListener
-from controlplane.config.routing.route_set import BackendRef, ParentRef, RouteSet
+from controlplane.config.routing.route_set import MESH, BackendRef, ParentRef, RouteSet
 from controlplane.incremental import Database, query
+from controlplane.model.proxy import Scope
 from controlplane.translate.checks import gateways, hints
 from controlplane.translate.checks.gatewayapi import shadowing
 from controlplane.translate.checks.gatewayapi.listeners import unseen_by_gateway
@@ -26,6 +27,7 @@ from controlplane.translate.registry.services import definitions
 from controlplane.translate.routing.attachment import allows
 from controlplane.translate.routing.inputs import route_set_for
 from controlplane.translate.routing.mesh import merge_by_precedence, ranked_route_sets
+from controlplane.translate.routing.selection import RouteContext
 from controlplane.translate.tables import SERVICES
 
 _NO_PARENT, _NOT_ALLOWED = "NoMatchingParent", "NotAllowedByListeners"
@@ -82,8 +84,10 @@ def _refused_by_gateway(db: Database, routes: RouteSet, ref: ParentRef) -> Fault
     return None
 
 
-def _ports_with_rules(db: Database, routes: RouteSet, ref: ParentRef, of_http: bool) -> set[int]:
-    """Those of the Service on which sidecars would obey its HTTP rules, or else its other rules."""
+def _ports_with_rules(
+    db: Database, routes: RouteSet, ref: ParentRef, of_http: bool, of: Scope | None = None
+) -> set[int]:
+    """Those of the Service on which any sidecars, or those `of` a scope, would obey its HTTP or its other rules."""
     service = db.get(SERVICES, ref.parent)
     rules = {
         Protocol.TLS: routes.tls,
@@ -95,7 +99,9 @@ def _ports_with_rules(db: Database, routes: RouteSet, ref: ParentRef, of_http: b
         for port in (service.ports if service else ())
         if port.protocol is Protocol.DETECTED or port.protocol.is_http == of_http
         for rule in rules.get(port.protocol, routes.http)
-        if any(match.context.port in (0, port.number) for match in rule.matches)
+        for match in rule.matches
+        if match.context.port in (0, port.number)
+        if not (of and RouteContext(of, MESH, port.number).unmet(match.context))
     }
 
 
@@ -116,8 +122,8 @@ def _refused_by_service(db: Database, route_set: RouteSet, ref: ParentRef) -> Fa
         message = f"{ref.parent} has no port{_asked_for(ref)} with a protocol that {routes.meta.key.kind}s are for"
         return _fault(routes, ref, _NOT_ALLOWED, Code.NO_EFFECT, message, "set the port's appProtocol")
     # It is no mistake for a consumer to override public rules, so a public route is judged among public ones.
-    undecided = set(ports)
-    for rival in ranked_route_sets(db, min(routes.visibility.namespaces or [""]), ref.host).winners:
+    undecided, callers = set(ports), Scope(min(routes.visibility.namespaces or [""]))
+    for rival in ranked_route_sets(db, callers.namespace, ref.host).winners:
         if rival.meta == routes.meta or not undecided:
             break
         lost = undecided & _ports_with_rules(db, rival, ref, of_http)
@@ -126,7 +132,7 @@ def _refused_by_service(db: Database, route_set: RouteSet, ref: ParentRef) -> Fa
             message = (
                 f"sidecars use the rules of {rival.meta.key} for port {min(lost)} of {ref.parent}, since it is older"
             )
-            reason = "Conflicted" if lost == ports else ""
+            reason = "Conflicted" if ports == lost & _ports_with_rules(db, rival, ref, of_http, callers) else ""
             return _fault(routes, ref, reason, Code.CONFLICT, message, "delete one of the two")
     return None
 
