@@ -17,7 +17,7 @@ from controlplane.model.names import INVALID_BACKEND
 from controlplane.render.filters.filter_state import PEER_ADDRESS
 from controlplane.render.http_filters import route_configs, weighted_cluster_configs
 from controlplane.render.matches import route_match
-from controlplane.render.parts import fragments, nested
+from controlplane.render.parts import Parts, fragments, nested
 from controlplane.render.protobuf import FALSE, FOREVER, duration, encode, fractional_percent, pack, uint32
 from controlplane.xds.resources import RDS, Fragment, Resource
 
@@ -82,7 +82,7 @@ def joined_virtual_host(host: model.VirtualHost, routes: Callable[[bool], Sequen
     """The same, for a host whose routes are encoded apart. `routes` is told whether they inherit its retry policy."""
     shared = _shared_by([retrying for part in routes(True) for retrying in part.retrying])
     encoded = [part.fragment for part in routes(shared.HasField("retry_policy"))]
-    parts = encode(_virtual_host(host)), *encoded, encode(shared)
+    parts: Parts = [encode(_virtual_host(host)), *encoded, encode(shared)]
     return Fragment.joining(fragments(nested(route_pb2.RouteConfiguration.VIRTUAL_HOSTS_FIELD_NUMBER, parts)))
 
 

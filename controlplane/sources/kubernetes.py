@@ -4,20 +4,18 @@ import asyncio
 import contextlib
 import logging
 import random
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-import msgspec
-
 from controlplane.config.keys import GroupKind, ObjectKey
-from controlplane.config.kinds import Changes, Kind, Parsed
-from controlplane.config.schema.limits import excess
+from controlplane.config.kinds import Kind, Parsed
 from controlplane.kube.api import MOST_RETRY_SECONDS, ApiError, reason_of, status_of
 from controlplane.kube.client import OPENED, KubeClient
-from controlplane.model.value import Value
+from controlplane.sources.catch_up import CatchUp, WatchEvents
 from controlplane.sources.discovery import FORBIDDEN_SECONDS, GroupDiscovery
 from controlplane.sources.parsing import Publish, parse_as
+from controlplane.sources.stored import Observe, StoredObject, Writes, key_of, stored
 
 log = logging.getLogger(__name__)
 
@@ -26,44 +24,6 @@ MISSING_CRD_SECONDS = 1.0
 UNSUPPORTED_KIND_SECONDS = 5.0
 # A watch that is open for this long has been sent what it missed, or told that it cannot be.
 REPLAY_SECONDS = 1.0
-# A kind that stays unreadable holds back the others for this long.
-PATIENCE_SECONDS = 20.0
-
-
-class StoredObject(Value, frozen=True):
-    """An object's version and status, as the watch last showed them."""
-
-    path: str
-    resource_version: str
-    generation: int
-    marks: int  # A hash of its uid, labels and annotations, which change without a new generation.
-    status: bytes  # As JSON, in a fraction of the memory.
-
-    def has_content_of(self, other: "StoredObject") -> bool:
-        """Whether the two differ in nothing that is compiled."""
-        return bool(self.generation) and (self.generation, self.marks) == (other.generation, other.marks)
-
-
-Observe = Callable[[ObjectKey, StoredObject | None], None]
-_Writes = list[tuple[ObjectKey, StoredObject | None]]
-
-
-def key_of(kind: Kind, raw: dict[str, Any]) -> ObjectKey:
-    namespace = (raw["metadata"].get("namespace") or "default") if kind.is_namespaced else ""
-    return kind.group_kind.key(namespace, raw["metadata"]["name"])
-
-
-def stored(kind: Kind, api_root: str, raw: dict[str, Any]) -> StoredObject:
-    metadata, key = raw["metadata"], key_of(kind, raw)
-    marks = msgspec.json.encode([metadata.get(name) for name in ("uid", "labels", "annotations")], order="sorted")
-    scope = f"namespaces/{key.namespace}/" if key.namespace else ""
-    return StoredObject(
-        path=f"{api_root}/{scope}{kind.plural}/{key.name}",
-        resource_version=metadata.get("resourceVersion", ""),
-        generation=metadata.get("generation", 0),
-        marks=hash(marks),
-        status=msgspec.json.encode(None if excess(raw.get("status")) else raw.get("status")),
-    )
 
 
 class KubernetesSource:
@@ -155,64 +115,6 @@ class KubernetesSource:
                     await reflector.listed.wait()
             self._catch_up.release()  # A first list may be among what is kept for a kind that has fallen behind.
             on_loaded()
-
-
-class WatchEvents(NamedTuple):
-    """What a list or a watch has just brought."""
-
-    writes: _Writes
-    changes: Changes
-
-
-class CatchUp:
-    """A buffer that publishes what several kinds missed in an outage as one change. Times are the event loop's.
-
-    Their watches come back seconds apart, and a route must not arrive that long before its subset.
-    """
-
-    def __init__(self, publish: Publish, observe: Observe) -> None:
-        self._publish, self._observe = publish, observe
-        self._behind: dict[Hashable, float] = {}
-        self._kept: list[WatchEvents] = []
-        self._kept_since = 0.0
-        self._timer: asyncio.TimerHandle | None = None
-
-    @property
-    def staleness(self) -> float:
-        """0 while all that is published is current, and otherwise the seconds since it last was."""
-        times = [*self._behind.values(), *([self._kept_since] if self._kept else [])]
-        return asyncio.get_running_loop().time() - min(times) if times else 0
-
-    def is_behind(self, reflector: Hashable) -> bool:
-        return reflector in self._behind
-
-    def fall_behind(self, reflector: Hashable, since: float) -> None:
-        self._behind.setdefault(reflector, since)
-
-    def arrive(self, reflector: Hashable) -> None:
-        self._behind.pop(reflector, None)
-        if not self._behind:
-            self.release()
-
-    def tell(self, reflector: Hashable, events: WatchEvents) -> None:
-        if not self._kept and reflector in self._behind:
-            self._kept_since = min(self._behind.values())
-            self._timer = asyncio.get_running_loop().call_later(PATIENCE_SECONDS, self.release)
-        self._kept.append(events)
-        if self._timer is None:
-            self.release()
-
-    def release(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        kept, self._kept, self._timer = self._kept, [], None
-        changes: dict[ObjectKey, Parsed | None] = {}
-        for events in kept:
-            for write in events.writes:
-                self._observe(*write)
-            changes.update(events.changes)
-        if changes:
-            self._publish(changes)
 
 
 class _Read(NamedTuple):
@@ -362,7 +264,7 @@ class _Reflector:
         self._catch_up.arrive(self)
 
     def _take(self, written: list[_Read], deleted: Collection[ObjectKey] = ()) -> None:
-        writes: _Writes = [(key, None) for key in deleted if self._known.pop(key, None)]
+        writes: Writes = [(key, None) for key in deleted if self._known.pop(key, None)]
         for read in written:
             self._known[read.key] = read.stored
             if read.stored:

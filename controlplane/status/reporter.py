@@ -15,7 +15,7 @@ from controlplane.idle import IDLE_CHECK_SECONDS, wait_at_most, wait_until_idle
 from controlplane.model.proxy import Proxy
 from controlplane.model.value import Labels
 from controlplane.pipeline.compiler import CommitResult, Compiler
-from controlplane.sources.kubernetes import StoredObject
+from controlplane.sources.stored import StoredObject
 from controlplane.status.proxy_acks import ConnectedProxy, ProxyAcks
 from controlplane.status.replicas import UNREPORTED, Lag, ReplicaRecord, Replicas, tag
 from controlplane.status.tracker import PendingChange, StatusTracker

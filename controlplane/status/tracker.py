@@ -13,7 +13,7 @@ from controlplane.config.keys import GATEWAY_CLASS, ObjectKey
 from controlplane.config.kinds import kind_of
 from controlplane.config.kubernetes.reported import PENDING, PROGRAMMED, StatusCondition
 from controlplane.pipeline.compiler import CommitResult, Compiler
-from controlplane.sources.kubernetes import StoredObject
+from controlplane.sources.stored import StoredObject
 from controlplane.status import conditions, gateway_api
 from controlplane.status.compiled import CompiledStatuses
 from controlplane.status.conditions import StoredStatus

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from controlplane.config.keys import GroupKind, ObjectKey
 from controlplane.kube.api import MERGE, Object, reason_of, status_of
 from controlplane.kube.client import API_FAILURES, KubeClient
-from controlplane.sources.kubernetes import StoredObject
+from controlplane.sources.stored import StoredObject
 
 log = logging.getLogger(__name__)
 

@@ -1,7 +1,7 @@
 """A replica's status tracking, with the real compiler and sessions and a clock that tests move."""
 
 from controlplane.config.kinds import is_security_policy, kind_of
-from controlplane.sources.kubernetes import stored
+from controlplane.sources.stored import stored
 from controlplane.status.conditions import LIVE
 from controlplane.status.proxy_acks import ProxyAcks
 from controlplane.status.replicas import ReplicaRecord, tag

@@ -11,8 +11,8 @@ from controlplane.config.kinds import KINDS
 from controlplane.kube.api import ApiError
 from controlplane.model.proxy import Proxy
 from controlplane.server.stream_limits import StreamLimiter
-from controlplane.sources import kubernetes
-from controlplane.sources.kubernetes import CatchUp, KubernetesSource, WatchEvents
+from controlplane.sources.catch_up import CatchUp, WatchEvents
+from controlplane.sources.kubernetes import KubernetesSource
 from tests.support.objects import security, service
 
 
@@ -74,7 +74,7 @@ def test_what_kinds_missed_is_published_together_unless_one_stays_away(monkeypat
         gate.arrive("subsets")
         assert published[1:] == [{"route": 2, "subset": 1}] and gate.staleness == 0
 
-        monkeypatch.setattr(kubernetes, "PATIENCE_SECONDS", 0)
+        monkeypatch.setattr("controlplane.sources.catch_up.PATIENCE_SECONDS", 0)
         for kind in ("routes", "subsets"):
             gate.fall_behind(kind, 0)
         gate.tell("routes", WatchEvents([], {"route": 3}))

@@ -7,7 +7,7 @@ from controlplane.config.gatewayapi.features import FEATURES, ClassDefinition, i
 from controlplane.config.gatewayapi.gateway import CONTROLLER
 from controlplane.config.kinds import kind_of
 from controlplane.model.proxy import Proxy
-from controlplane.sources.kubernetes import stored
+from controlplane.sources.stored import stored
 from controlplane.status.tracker import GATEWAY_SECONDS, PATIENCE_SECONDS
 from controlplane.xds.resources import RDS
 from tests.support.compiled import SIDECAR, parsed
