@@ -10,7 +10,17 @@ from collections.abc import Iterator, Sequence
 
 from controlplane.api.introspection_pb2 import Proxy, TypeStatus
 from controlplane.config.diagnostics import Code
-from controlplane.config.keys import CONFIG_MAP, GATEWAY, NAMESPACE, POD, SERVICE, SIDECAR, WORKLOAD_ENTRY
+from controlplane.config.keys import (
+    CONFIG_MAP,
+    GATEWAY,
+    GATEWAY_CLASS,
+    KUBERNETES_GATEWAY,
+    NAMESPACE,
+    POD,
+    SERVICE,
+    SIDECAR,
+    WORKLOAD_ENTRY,
+)
 from controlplane.config.kinds import KINDS
 from controlplane.config.kubernetes.namespace import INJECT, asks_for_sidecar
 from controlplane.config.kubernetes.pod import ISTIOD
@@ -35,7 +45,7 @@ USE_TESTED_ENVOY = (
     f"meshctl is tested with Envoy {defaults.TESTED_ENVOY}: "
     f"run `meshctl install` with `--envoy-image {defaults.ENVOY_IMAGE}`, then restart injected pods"
 )
-_CONTEXT = (NAMESPACE, POD, SERVICE, CONFIG_MAP, GATEWAY, SIDECAR, WORKLOAD_ENTRY)
+_CONTEXT = (NAMESPACE, POD, SERVICE, CONFIG_MAP, GATEWAY, GATEWAY_CLASS, KUBERNETES_GATEWAY, SIDECAR, WORKLOAD_ENTRY)
 _KINDS = [kind for kind in KINDS if kind.is_security_policy or kind.group_kind in _CONTEXT]
 _MOST_RESULTS = 20
 
