@@ -28,7 +28,7 @@ from controlplane.render.routes import (
 from controlplane.render.udp import udp_listener_resource
 from controlplane.translate.proxies import gateway, udp
 from controlplane.translate.proxies.auth_policy import auth_policy_of
-from controlplane.translate.proxies.chain_policy import with_auth_policy
+from controlplane.translate.proxies.chain_policy import admits_every_client, with_auth_policy
 from controlplane.translate.proxies.gateway import GatewayKey
 from controlplane.translate.proxies.narrowing import in_place_for
 from controlplane.translate.proxies.proxy_settings import own_calls, own_config, proxy_settings
@@ -204,11 +204,13 @@ def _udp(db: Database, key: GatewayKey) -> tuple[Layer, Layer]:
 
 
 @query
-def _udp_endpoints(db: Database, key: GatewayKey) -> Layer:
-    return Layer(
-        Resource.of(EDS, name := listener.cluster.name, load_assignment(name, udp.endpoints(db, key.scope, rule)))
-        for listener, rule in udp.udp_listeners(db, key)
-    )
+def _udp_endpoints(db: Database, key: GatewayKey, policy: AuthPolicy) -> Layer:
+    """Envoy cannot put a datagram to a policy, so a port on which one would refuse any client has no endpoints."""
+    resources = []
+    for listener, rule in udp.udp_listeners(db, key):
+        groups = udp.endpoints(db, key.scope, rule) if admits_every_client(db, policy, listener.port) else ()
+        resources.append(Resource.of(EDS, listener.cluster.name, load_assignment(listener.cluster.name, groups)))
+    return Layer(resources)
 
 
 @query
@@ -220,7 +222,7 @@ def gateway_snapshot(db: Database, proxy: Proxy) -> Snapshot:
     clusters = _of_used_clusters(db, _limited_clusters_of, key, policy, scope)
     return {
         CDS: View((*clusters, _policy_clusters(db, policy), udp_clusters)),
-        EDS: View((*_of_used_clusters(db, shared.endpoints_of, key, policy, scope), _udp_endpoints(db, key))),
+        EDS: View((*_of_used_clusters(db, shared.endpoints_of, key, policy, scope), _udp_endpoints(db, key, policy))),
         LDS: View((own_listeners, udp_listeners)),
         RDS: View((_tables(db, key),)),
         RTDS: shared.runtime_of(db, proxy),

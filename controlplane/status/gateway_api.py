@@ -148,7 +148,9 @@ class StatusMerge:
             entry = next((entry for entry in earlier if entry[ref_field] == ref), {})
             is_used = all(condition.status == "True" for condition in parent.conditions if condition.type == ACCEPTED)
             programmed = replace(LIVE if is_used else UNUSED, type=ENTRY_PROGRAMMED)
-            conditions = self._conditions((*_shortened(parent.conditions), programmed), entry)
+            by_type = {own.type: own for own in _shortened(parent.conditions)}
+            by_type.setdefault(ENTRY_PROGRAMMED, programmed)
+            conditions = self._conditions(tuple(by_type.values()), entry)
             ours.append({ref_field: ref, "controllerName": CONTROLLER, "conditions": conditions})
         return {field: _in_stored_order([*theirs, *ours], stored)}
 

@@ -25,7 +25,7 @@ from tests.support.gateway_objects import (
     service_parent,
 )
 from tests.support.load import steady_load
-from tests.support.objects import gateway, port, route, service, virtual_service
+from tests.support.objects import gateway, port, route, security, service, virtual_service
 from tests.support.workload import HTTP2_PORT
 
 pytestmark = pytest.mark.sotw_is_slow
@@ -198,6 +198,9 @@ def test_a_udp_route_shares_datagrams_by_weight(mesh):
         assert counts.keys() == {"reviews-v1", "reviews-v2"} and counts["reviews-v1"] > 2 * counts["reviews-v2"]
         mesh.apply(*udp_route(backend("v2", 53)))
         eventually(lambda: {ask(4000) for _ in range(10)} == {"reviews-v2"})
+        mesh.apply(*udp_route(backend("v2", 53)), security("AuthorizationPolicy", "nothing", "istio-system"))
+        with pytest.raises(TimeoutError):
+            ask()
 
 
 def test_on_shared_proxies_the_oldest_object_has_a_host_whole(mesh, who):

@@ -42,6 +42,11 @@ def _verdict(db: Database, policy: AuthPolicy, has_tls: bool, port: int | None, 
     return policy.verdict(known, lambda rule: _text(db, rule))
 
 
+def admits_every_client(db: Database, policy: AuthPolicy, port: int) -> bool:
+    """Whether the port alone decides, for traffic with no TLS, and lets it in."""
+    return _verdict(db, _for_tcp(db, policy)[0], False, port, frozenset()) == AuthPolicy()
+
+
 def with_auth_policy(db: Database, chain: FilterChain, policy: AuthPolicy, port: int | None) -> FilterChain:
     """The chain under a workload's policy. `port` is the one that all its connections are to, if there is one."""
     if isinstance(chain.handler, HttpProxy):

@@ -31,7 +31,7 @@ _POOL = ConnectionPool(max_connections=10_000)
 _BALANCER = LoadBalancer(Algorithm.ROUND_ROBIN)
 
 
-def _target_port(db: Database, workload: GatewayWorkload, number: int) -> int:
+def target_port(db: Database, workload: GatewayWorkload, number: int) -> int:
     services = oldest_first(services_selecting(db, workload.namespace, workload.labels))
     ports = (service.udp_port(number) for service in services if service.translates_gateway_ports)
     return next((port.target for port in ports if port and isinstance(port.target, int)), number)
@@ -40,7 +40,7 @@ def _target_port(db: Database, workload: GatewayWorkload, number: int) -> int:
 def udp_claims(db: Database, gateway: GatewayKey) -> list[tuple[UdpListener, SniClaim]]:
     found: dict[int, tuple[UdpListener, SniClaim]] = {}
     for claim in merged_listeners(db, gateway.workload).udp:
-        if (port := _target_port(db, gateway.workload, claim.listener.port)) not in PROXY_OWN:
+        if (port := target_port(db, gateway.workload, claim.listener.port)) not in PROXY_OWN:
             cluster = Cluster(f"udp|{port}", DiscoveryType.EDS, balancer=_BALANCER, pool=_POOL)
             addresses = any_address(gateway.has_ipv6)
             found.setdefault(port, (UdpListener(f"udp_{addresses[0]}_{port}", addresses, port, cluster), claim))

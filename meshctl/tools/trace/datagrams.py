@@ -40,6 +40,9 @@ def at_gateway(mesh: CompiledMesh, proxy: Proxy, flow: Flow) -> Tail:
         selecting = hosts_of_pod(mesh.db, pod) if (pod := mesh.pods_by_address.get(address)) else []
         target = target._replace(host=next((to.host for to in claim.rule.destinations if to.host in selecting), ""))
         tails.append((network.endpoint_name(mesh, target), weight, network.to_endpoint(mesh, target, _delivered)))
+    if not tails and any(to.weight for to in claim.rule.destinations):
+        text = "an AuthorizationPolicy restricts the port, and cannot be enforced for UDP"
+        dropped = failed(flow, "authorization", text, "allow the port with no other condition", steps[0].sources)
     return (spread(tails) if tails else dropped).after(*steps)
 
 

@@ -30,6 +30,7 @@ from tests.support.objects import (
     port,
     route,
     secret,
+    security,
     service,
     virtual_service,
 )
@@ -275,3 +276,36 @@ def test_a_match_that_is_in_doubt_takes_nothing(misspelt):
     compiled = Compiled(REVIEWS, kubernetes_gateway(), api_route("a", rule("reviews", **misspelt)))
     assert compiled.get(RDS, "http.80", EDGE).virtual_hosts == []
     assert "InvalidField" in [code for code, _ in compiled.problems()]
+
+
+def test_a_route_is_not_programmed_while_its_listener_is_closed(pair):
+    written = api_route("a", rule("reviews"))
+    compiled = Compiled(REVIEWS, kubernetes_gateway(listener("https", 443, "HTTPS", secret="a")), written)
+    assert reasons(status(compiled, written).parents[0]) == HEALTHY | {"meshctl.io/Programmed": "!ListenersNotValid"}
+    compiled.apply(secret("a", pair.entries()))
+    assert reasons(status(compiled, written).parents[0]) == HEALTHY
+
+
+@pytest.mark.parametrize(
+    ("action", "written", "is_open"),
+    [
+        ("ALLOW", {"to": [{"operation": {"ports": ["53"]}}]}, True),
+        ("ALLOW", {"to": [{"operation": {"ports": ["80"]}}]}, False),
+        ("ALLOW", {"from": [{"source": {"ipBlocks": ["10.0.0.0/8"]}}]}, False),
+        ("DENY", {"from": [{"source": {"ipBlocks": ["10.0.0.0/8"]}}]}, False),
+        ("DENY", {"to": [{"operation": {"ports": ["80"], "paths": ["/admin"]}}]}, True),
+    ],
+)
+def test_a_policy_that_restricts_a_udp_port_closes_it(action, written, is_open):
+    target = {"group": "gateway.networking.k8s.io", "kind": "Gateway", "name": "edge"}
+    compiled = Compiled(
+        *(
+            REVIEWS,
+            pod("reviews", "10.0.0.1", {"app": "reviews"}),
+            kubernetes_gateway(listener(port=53, protocol="UDP")),
+        ),
+        api_route("dns", rule(backend("reviews", 53)), kind="UDPRoute"),
+        security("AuthorizationPolicy", "a", "istio-system", action=action, rules=[written], targetRefs=[target]),
+    )
+    assert compiled.endpoints("udp|53", EDGE) == (["10.0.0.1:53"] if is_open else [])
+    assert (("Refused", "spec.listeners[0].port") in compiled.problems()) != is_open

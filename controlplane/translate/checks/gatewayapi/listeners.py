@@ -3,14 +3,30 @@
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.gatewayapi.gateway import CONTROLLER, Gateway, GatewayClass, ListenerSet
 from controlplane.config.keys import ObjectKey
-from controlplane.config.routing.listener import GrantedSecret
+from controlplane.config.routing.listener import GatewayListener, GrantedSecret, Traffic
 from controlplane.incremental import Database
+from controlplane.model.proxy import Proxy
 from controlplane.translate.checks import expiry, gateways
 from controlplane.translate.frontends.gatewayapi.backend_tls import client_certificate_fault
 from controlplane.translate.frontends.gatewayapi.classes import gateway_behind, is_our_parent, our_gateway
 from controlplane.translate.frontends.gatewayapi.infrastructure import parameters, settled_infrastructure
 from controlplane.translate.frontends.gatewayapi.listeners import listeners_of
+from controlplane.translate.proxies.auth_policy import auth_policy_of
+from controlplane.translate.proxies.chain_policy import admits_every_client
+from controlplane.translate.proxies.udp import target_port
 from controlplane.translate.registry.namespaces import unseen_namespace
+from controlplane.translate.routing.inputs import gateways_of
+
+
+def _check_udp(db: Database, listener: GatewayListener, report: Report) -> None:
+    for workload in gateways_of(db, listener.parent):
+        policy = auth_policy_of(db, Proxy("", workload.namespace, (), True, workload.labels))
+        if not admits_every_client(db, policy, port := target_port(db, workload, listener.port)):
+            message = (
+                "an AuthorizationPolicy restricts this port, and cannot be enforced for UDP; all datagrams are dropped"
+            )
+            hint = f"allow port {port} with no other condition, and limit each DENY or CUSTOM rule to other ports"
+            report.add(Code.REFUSED, (*listener.path, "port"), message, hint)
 
 
 def _check_listeners(db: Database, key: ObjectKey, report: Report) -> None:
@@ -18,6 +34,8 @@ def _check_listeners(db: Database, key: ObjectKey, report: Report) -> None:
         faults = filter(None, (listener.refusal, *listener.unresolved))
         # A ListenerSet's listener can lack a CA that its Gateway names.
         report.diagnostics += (fault.diagnostic for fault in faults if fault.diagnostic.subject == key)
+        if listener.is_open and listener.routing.traffic is Traffic.UDP:
+            _check_udp(db, listener.routing, report)
         credential = listener.routing.credential
         for secret in credential.certificates if credential else ():
             if isinstance(secret, GrantedSecret):

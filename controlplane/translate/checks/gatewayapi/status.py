@@ -34,7 +34,7 @@ from controlplane.translate.frontends.gatewayapi.listeners import (
     listeners_of,
     settled_listeners,
 )
-from controlplane.translate.routing.attachment import attached_count
+from controlplane.translate.routing.attachment import attached_count, attaches
 from controlplane.translate.tables import BY_KIND
 
 CONFLICTED, NOT_VALID, INVALID, UNSUPPORTED = "Conflicted", "ListenersNotValid", "Invalid", "UnsupportedValue"
@@ -56,6 +56,14 @@ def _under(diagnostics: Iterable[Diagnostic], path: Sequence[str | int]) -> list
     return [diagnostic for diagnostic in diagnostics if diagnostic.path[: len(path)] == tuple(path)]
 
 
+def _only_closed_listeners(db: Database, route: Route, ref: ParentRef) -> list[str]:
+    """The names of the listeners that take the route, unless one of them is open."""
+    routes = route.route_set
+    named = (own for own in listeners_of(db, ref.parent) or () if ref.names(own.written.name, own.written.port))
+    taking = [own for own in named if attaches(db, own.routing, routes) and own.routing.admitted("", routes.hosts)]
+    return [] if any(own.is_open for own in taking) else [own.written.name for own in taking]
+
+
 def _parent_conditions(db: Database, route: Route, ref: ParentRef) -> Iterator[StatusCondition]:
     told, refusal = findings(db, route.meta.key), routes.refusal(db, route, ref)
     unresolved = list(routes.unresolved(db, route, ref))
@@ -67,6 +75,9 @@ def _parent_conditions(db: Database, route: Route, ref: ParentRef) -> Iterator[S
     if route.invalid_rules and not faults:
         problems = [problem for path in route.invalid_rules for problem in _under(route.problems, path)]
         yield StatusCondition("PartiallyInvalid", "True", UNSUPPORTED, f"Dropped Rule: {described(problems)}")
+    if not (faults or ref.host) and (closed := _only_closed_listeners(db, route, ref)):
+        message = f"no listener that takes it is open; see {', '.join(closed)} in the status of {ref.parent}"
+        yield StatusCondition(PREFIX + PROGRAMMED, "False", NOT_VALID, message)
     # What is said of a parent is for that one alone.
     lost = [
         found for found in told if found.code in _LOSSES and (found.path == ref.path or "parentRefs" not in found.path)
