@@ -6,7 +6,7 @@ _NORMALIZATIONS = ("DECODE_AND_MERGE_SLASHES", "BASE", "NONE", "MERGE_SLASHES", 
 
 
 def settings(dice, turn):
-    """Each way to normalise paths has its turn."""
+    """Each way to normalise paths, and to match Services, has its turn."""
     headers = dice.fields(xForwardedHost=(0.5, {"enabled": True}), preserveHttp1HeaderCase=(0.3, True))
     return mesh_settings(
         pathNormalization={"normalization": _NORMALIZATIONS[turn % len(_NORMALIZATIONS)]},
@@ -18,4 +18,5 @@ def settings(dice, turn):
             defaultDestinationRuleExportTo=(0.15, ["."]),
             meshMTLS=(0.5, {"minProtocolVersion": "TLSV1_3"}),
         ),
+        serviceMatching="CLUSTER_IP" if turn % 4 == 3 else "HOST",
     )

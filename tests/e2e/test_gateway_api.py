@@ -138,6 +138,17 @@ def test_an_invalid_backend_or_filter_fails_only_its_own_share(mesh, who):
     eventually(lambda: who("http://a.test/foreign") == "reviews-v2")
 
 
+@pytest.mark.slow
+def test_retry_covers_a_closed_connection_and_a_backend_timeout(mesh, visit, who):
+    # The pod has no sidecar, which would turn the closed connection into a 503.
+    timeouts = {"backendRequest": "1s"}
+    again = rule("legacy", match=prefix("/again"), timeouts=timeouts, retry={"attempts": 1})
+    mesh.apply(front(), api_route("all", again, rule("legacy", timeouts=timeouts)))
+    eventually(lambda: who("http://a.test/") == "legacy-v1")
+    paths = [f"{path}?times=1&{fault}" for path in ("/again", "/once") for fault in ("hang-up=1", "delay=30")]
+    assert [visit(f"http://a.test{path}").status for path in paths] == [200, 200, 503, 504]
+
+
 def test_a_grpc_route_shares_a_host_and_needs_no_declared_protocol(mesh, who):
     calls = rule(backend("v2", 7000), match={"method": {"service": "a", "method": "b"}})
     mesh.apply(*VERSIONS, front(), api_route("pages", rule("v1")), api_route("calls", calls, kind="GRPCRoute"))

@@ -47,7 +47,7 @@ class Server(socketserver.ThreadingTCPServer):
 
 
 class Http1(BaseHTTPRequestHandler):
-    """Obeys `status=N` and `delay=SECONDS` in the query; `only=POD` and `times=N` limit both."""
+    """Obeys `status=N`, `delay=SECONDS` and `hang-up=1` in the query; `only=POD` and `times=N` limit them."""
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -61,6 +61,9 @@ class Http1(BaseHTTPRequestHandler):
         tries.append(self.server.pod)
         obeys = query.get("only", self.server.pod) == self.server.pod and len(tries) <= float(query.get("times", "inf"))
         time.sleep(float(query.get("delay", 0)) if obeys else 0)
+        if obeys and "hang-up" in query:
+            self.close_connection = True
+            return None
         seen = {name.lower(): ",".join(self.headers.get_all(name)) for name in self.headers}
         report = {**self.server.identity(), "path": self.path, "seen": seen, "peer": self.client_address}
         body = json.dumps(report).encode()
