@@ -39,6 +39,7 @@ def main():
         action="store_true",
         help="keep the cluster, and for each line of input run those tests on the code that the checkout then has",
     )
+    parser.add_argument("--defaults", action="store_true", help=f"install meshctl without {SETTING}")
     arguments, flags = parser.parse_known_intermixed_args()
     is_whole_run = len(sys.argv) == 1
     OUTPUT.mkdir(parents=True, exist_ok=True)
@@ -46,7 +47,8 @@ def main():
         REPORT.unlink(missing_ok=True)
         flags = report_flags(REPORT)
 
-    with tempfile.TemporaryDirectory(prefix="conformance-") as folder, cluster(Path(folder)) as node:
+    values = [] if arguments.defaults else [f"--set=meshConfig.{SETTING}"]
+    with tempfile.TemporaryDirectory(prefix="conformance-") as folder, cluster(Path(folder), values) as node:
         passed = run(node, arguments.tests, flags)
         while arguments.keep and (line := ask_for_tests()):
             load_checkout(node, Path(folder))
@@ -58,7 +60,7 @@ def main():
 
 
 @contextlib.contextmanager
-def cluster(folder):
+def cluster(folder, values):
     require_node()
     print("Building the suite and the images")
     build_programs()
@@ -71,7 +73,7 @@ def cluster(folder):
         with running_node(state, images, nodes=2) as node, load_balancer(node):
             # Only this channel has the field `retry`.
             install_crds(node, "experimental")
-            meshctl(node, "install", f"--image={MESHCTL}", f"--set=meshConfig.{SETTING}")
+            meshctl(node, "install", f"--image={MESHCTL}", *values)
             print(f"To look: nsenter --target={node.namespace.thread_id} --net kubectl --kubeconfig={node.kubeconfig}")
             yield node
     finally:

@@ -58,12 +58,12 @@ def print_report(report):
     for profile in sorted(yaml.safe_load(report.read_text())["profiles"], key=lambda p: PROFILES.index(p["name"])):
         extended = profile.get("extended", {})
         claimed, left_out = extended.get("supportedFeatures", []), extended.get("unsupportedFeatures", [])
-        features = f"{len(claimed)} of {len(claimed) + len(left_out)}"
+        features = f"{len(claimed)} of {len(claimed) + len(left_out)}" if extended else "-"
         row = f"{profile['name']:14}{_passed(profile['core']):12}{_passed(extended):16}{features:19}"
-        print(row + ", ".join(left_out))
+        print((row + ", ".join(left_out)).rstrip())
     print(f"\nThe report is {report}")
 
 
 def _passed(results):
     counts = results.get("statistics", {})
-    return f"{counts.get('Passed', 0)} of {sum(counts.values())}"
+    return f"{counts.get('Passed', 0)} of {sum(counts.values())}" if counts else "-"
