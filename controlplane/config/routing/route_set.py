@@ -171,5 +171,5 @@ class RouteSet(Value, frozen=True, cache_hash=True):
     def contexts(self) -> Iterator[MatchContext]:
         yield from (match.context for rule in self.http for match in rule.matches)
         yield from (match.context for rule in (*self.tcp, *self.tls) for match in rule.matches)
-        if any(ref.host and ref.parent.namespace != self.meta.namespace for ref in self.parent_refs):
+        if (refs := self.parent_refs) and any(ref.host and ref.parent.namespace != self.meta.namespace for ref in refs):
             yield MatchContext(source_namespace=self.meta.namespace)

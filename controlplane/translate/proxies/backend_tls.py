@@ -39,7 +39,7 @@ def _ports(db: Database, host: str) -> frozenset[int]:
 
 def originating_subset(db: Database, context: RouteContext, host: str, port: int) -> str:
     """The subset through which a rule calls the port. It is empty unless the rule must originate TLS."""
-    if _ports(db, host).isdisjoint((0, port)) or (client := tls_client(db, context.parent)) is None:
+    if (client := tls_client(db, context.parent)) is None or _ports(db, host).isdisjoint((0, port)):
         return ""
     secret = client.certificate
     is_granted = secret and _name(secret) in context.scope.client_certificates

@@ -41,7 +41,7 @@ class JoinedIndex(Generic[K, R]):
 
 
 def _route_set_of(row: HasMeta) -> RouteSet:
-    return ROUTE_KINDS[row.meta.key.group_kind].route_set(row)
+    return row if isinstance(row, RouteSet) else ROUTE_KINDS[row.meta.key.group_kind].route_set(row)
 
 
 def route_index(

@@ -54,7 +54,8 @@ def _client_tls(db: Database, key: ObjectKey) -> ClientTls:
 
 
 def backend_tls(db: Database, host: str) -> dict[int, ClientTls]:
-    return {port: _client_tls(db, key) for port, key in policies_by_port(db, host).items()}
+    by_port = policies_by_port(db, host) if db.find(_BY_HOST, host) else {}  # Most hosts need no result kept.
+    return {port: _client_tls(db, key) for port, key in by_port.items()}
 
 
 def client_certificate_fault(db: Database, gateway: Gateway) -> Fault | None:
