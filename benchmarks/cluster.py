@@ -89,11 +89,16 @@ class Cluster:
         return [kind | item for item in found["items"]]
 
     async def watch(self, path, on_write):
-        """Calls `on_write` with the JSON of each event in this collection, until cancelled."""
+        """Calls `on_write` with each object that is written in this collection, until cancelled."""
         version = (await self.call("GET", f"{path}?limit=1"))["metadata"]["resourceVersion"]
-        async with self._session.get(f"{path}?watch=1&resourceVersion={version}") as response:
-            async for line in response.content:
-                on_write(line)
+        while True:  # The API server ends a watch that falls behind.
+            async with self._session.get(f"{path}?watch=1&resourceVersion={version}") as response:
+                async for line in response.content:
+                    written = msgspec.json.decode(line).get("object", {})
+                    # After an error, no version asks for every object again.
+                    if version := written.get("metadata", {}).get("resourceVersion", ""):
+                        on_write(written)
+            await asyncio.sleep(0.1)
 
     async def token(self, namespace, account, **spec):
         path = f"{collection('v1', 'ServiceAccount', namespace)}/{account}/token"

@@ -9,7 +9,6 @@ import time
 from typing import NamedTuple
 
 import aiohttp
-import msgspec
 
 from benchmarks import gateway, servers, world
 from benchmarks.cluster import Failure, collection
@@ -70,8 +69,8 @@ class Statuses:
     def __init__(self):
         self.accepted, self.live = {}, {}
 
-    def note(self, event):
-        route, now = msgspec.json.decode(event)["object"], time.perf_counter()
+    def note(self, route):
+        now = time.perf_counter()
         for parent in route.get("status", {}).get("parents", ()):
             true = {condition["type"] for condition in parent["conditions"] if condition["status"] == "True"}
             if "Accepted" in true:
@@ -141,20 +140,19 @@ class Edge:
         moments = served, self.statuses.accepted[route.name], self.statuses.live[route.name]
         return [(moment - started) * 1000 for moment in moments]
 
-    async def time_more(self, backend, idle_cores):
-        """The CPU is all that the server used until it was idle again, less what it uses when it is idle."""
+    async def time_more(self, backend):
+        """The CPU is all that the server used until it was idle again."""
         options, samples = self._bench.options, []
         count = options.changes or 20
-        started, cpu, envoy_cpu = time.perf_counter(), self._server.cpu_seconds(), self._envoy.cpu_seconds()
+        cpu, envoy_cpu = self._server.cpu_seconds(), self._envoy.cpu_seconds()
         for number in range(count):
             samples.append(await self._add_one(None if backend == "own" else number % 3))
             await asyncio.sleep(options.pause * 0.6)  # Long enough for each to cost a write of the Gateway's status.
         await self._bench.until_idle(self._server)
-        cpu = self._server.cpu_seconds() - cpu - idle_cores * (time.perf_counter() - started)
         times = zip(("first_200", "accepted", "programmed"), zip(*samples, strict=True), strict=True)
         return {
             **{f"{name}_ms": statistics.median(values) for name, values in times},
-            "cpu_ms": cpu * 1000 / count,
+            "cpu_ms": (self._server.cpu_seconds() - cpu) * 1000 / count,
             "envoy_cpu_ms": (self._envoy.cpu_seconds() - envoy_cpu) * 1000 / count,
         }
 
@@ -171,17 +169,18 @@ async def measure(by_path, bench, _name, size):
         await server.listening(XDS_PLAINTEXT)
         envoy = await stack.enter_async_context(contextlib.aclosing(gateway.start_gateway(cluster, POD)))
         edge = Edge(bench, by_path, session, server, envoy)
-        for job in (cluster.watch(_ROUTES, edge.statuses.note), edge.keep_requesting()):
-            stack.callback(asyncio.create_task(job).cancel)
+        watch, client = map(asyncio.create_task, (cluster.watch(_ROUTES, edge.statuses.note), edge.keep_requesting()))
+        stack.callback(watch.cancel)
+        stack.callback(client.cancel)
         await asyncio.sleep(bench.options.pause)  # For the watch to open.
         for stage, count in (("few", size.services // 10), ("many", size.services)):
             await edge.grow(count)
             await bench.until_idle(server)
-            idle_cores = (await bench.settle(server))["idle_cpu_ms_per_s"] / 1000
-            figures[f"{stage}_idle_cpu_ms_per_s"] = idle_cores * 1000
             for backend in BACKENDS:
-                timed = await edge.time_more(backend, idle_cores)
+                timed = await edge.time_more(backend)
                 figures |= {f"{stage}_{backend}_{name}": value for name, value in timed.items()}
+        if client.done():
+            raise Failure(f"the client stopped: {client.exception()!r}")
         return figures | {
             "requests": edge.requests.total(),
             "failed_requests": edge.requests["failed"],

@@ -62,6 +62,19 @@ def test_a_request_is_measured_on_every_path(tmp_path):
     assert figures["scrape_900_kib"] > 5 * figures["scrape_100_kib"]
 
 
+@pytest.mark.slow
+def test_one_more_http_route_is_measured(tmp_path):
+    require("etcd", "kube-apiserver", "kubectl", "envoy")
+    require_namespaces()
+    flags = ["--scale=0.02", "--changes=2", "--pause=0.1", f"--output={tmp_path}"]
+    argv = [sys.executable, "-m", "benchmarks", "routes-paths", *flags]
+    subprocess.run(argv, cwd=ROOT, env=os.environ | {"ISTIOD": ""}, check=True)
+
+    figures = json.loads((tmp_path / "results.json").read_text())["results"]["routes-paths"]["servers"]["meshctl"]
+    assert figures["failed_requests"] == 0 < figures["requests"]
+    assert 0 < figures["many_own_accepted_ms"] <= figures["many_own_programmed_ms"]
+
+
 def made_up_results():
     """Each figure is 800 for istiod, 400 for meshctl, and 100 for its sidecar on demand."""
 
