@@ -16,4 +16,8 @@ def test_the_canary_guide(mesh, tmp_path):
     # The cluster has no way out, so it gets the same release's CRDs from this machine.
     assert f"/{gateway_api.VERSION}/standard-install.yaml" in download
     gateway_api.install_crds(mesh)
-    tutorial.follow(mesh, steps, tmp_path)
+    try:
+        tutorial.follow(mesh, steps, tmp_path)
+    finally:
+        mesh.kubectl("delete", "namespace", "book", "--ignore-not-found")
+        mesh.kubectl("delete", "crd", *(crd["metadata"]["name"] for crd in gateway_api.crds()))
