@@ -21,7 +21,8 @@ from tests.support.objects import destination_rule, route, service, virtual_serv
 from tests.support.secure_mesh import SIDECAR, XDS_TLS, SecureMesh
 
 URL = "http://reviews.book:9080/"
-_READ = ",".join(kind.plural for kind in KINDS if kind.parse and kind.name not in ("Secret", "ConfigMap"))
+_INSTALLED = [kind for kind in KINDS if kind.parse and not kind.is_gateway_api]
+_READ = ",".join(kind.plural for kind in _INSTALLED if kind.name not in ("Secret", "ConfigMap"))
 
 
 def pin(version, subset=None):
