@@ -41,6 +41,6 @@ def test_a_nodes_snapshot_is_whole_and_depends_only_on_what_exists(seed, tmp_pat
         for proxy in NODES:
             assert contents(live.snapshot(proxy)) == contents(fresh.snapshot(proxy))
             assert_whole(live.snapshot(proxy))
-            if step % 10 == 0:  # Some histories end with no Service left.
+            if step in (1, 10, 20, 30):  # Some histories soon have no Service left.
                 named_endpoints[proxy] |= check_references(live, proxy)
     assert all(named_endpoints.values()), "no cluster had endpoints, so it proved nothing"
