@@ -1,7 +1,7 @@
 import itertools
 
 from controlplane.incremental import Database, Table, query
-from controlplane.incremental.parts import for_each, split
+from controlplane.incremental.parts import for_each, sharded, split, union
 
 LISTS = Table()
 NAMES = [f"pod-{number}" for number in range(1000)]
@@ -55,3 +55,10 @@ def test_a_row_with_many_readers_reaches_those_that_remain():
     write(db, NAMES[:3])
     assert [watch.value for watch in watches[1::2]] == [3 + number for number in range(1, 100, 2)]
     assert db.runs == 150
+
+
+def test_a_name_changes_only_its_own_shard_and_sets_join_shard_by_shard():
+    whole = sharded(NAMES)
+    assert sorted(itertools.chain(*whole)) == sorted(NAMES)
+    assert sum(before != after for before, after in zip(sharded(NAMES[1:]), whole, strict=True)) == 1
+    assert union([sharded(NAMES[:600]), sharded(NAMES[400:])]) == union([whole]) == whole

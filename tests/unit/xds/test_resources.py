@@ -75,3 +75,10 @@ def test_a_view_counts_each_name_that_it_has_once():
     view = View((Layer([resource(RDS, "a", 1), resource(RDS, "x", 1)], frozenset("by")), layer(a=0, b=0, c=0, d=0)))
     assert view.count() == len(list(view.names())) == 4
     assert View().count() == 0
+
+
+def test_joined_fragments_have_a_version_that_follows_their_parts_and_their_order():
+    first, second = Fragment.of(b"a"), Fragment.of(b"b")
+    joined = Fragment.joining([first, second])
+    assert joined.content == b"ab" and joined == Fragment.joining([Fragment.of(b"a"), second])
+    assert joined.version not in {Fragment.joining(parts).version for parts in ([second, first], [first, first])}
